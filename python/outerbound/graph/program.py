@@ -1,0 +1,117 @@
+"""A network as the core sees it: a DAG of layers, each an affine map and then an activation.
+
+Layer k computes z = sum(term(x[term.source]) for term in terms) + bias and x[k] = activation(z).
+x[0] is the flattened input, so `Program.layers[k - 1]` is layer k. The last layer is the output.
+"""
+
+from dataclasses import dataclass, field
+from math import inf
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class Dense:
+    """A full matrix of shape (layer size, source size)."""
+
+    source: int
+    weight: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Conv:
+    """A 2-D cross-correlation whose result is ordered (height, width, channel).
+
+    `weight` has ONNX's shape (out channels, in channels / groups, height, width). The source is
+    ordered (height, width, channel) if `channels_last`, else (channel, height, width). `pads` are
+    the zeros above and to the left; `output_hw` implies the other two.
+    """
+
+    source: int
+    weight: Floats
+    input_hw: tuple[int, int]
+    output_hw: tuple[int, int]
+    strides: tuple[int, int]
+    pads: tuple[int, int]
+    dilations: tuple[int, int]
+    groups: int
+    channels_last: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """A matrix in compressed rows: scaling, shortcuts, pooling and any rearrangement."""
+
+    source: int
+    starts: Indices
+    columns: Indices
+    weight: Floats
+
+
+Term = Dense | Conv | Sparse
+
+
+@dataclass(frozen=True, eq=False)
+class Maximum:
+    """A promise that a layer's z equals max(x[source][first], x[source][second]) exactly.
+
+    The layer's terms still spell that out, as b + relu(a - b). The promise only gives the interval
+    step the exact range, which the spelling would lose.
+    """
+
+    source: int
+    first: Indices
+    second: Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """How far the true z may lie from the z that a layer's stored numbers give, at any input x:
+
+        |difference| <= relative * (|W| |x|) + floor * sum(|x|) + absolute
+
+    where the sum runs over all the layer's sources. It covers weights that float64 cannot hold,
+    such as 1 / std, and the rounding of a deployed network. Once |W| |x| + |bias| may pass `limit`,
+    every bound of that sample is infinite.
+    """
+
+    relative: float = 0.0
+    floor: float = 0.0
+    absolute: Floats | None = None
+    limit: float = inf
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """`activation` is identity, relu, sigmoid, tanh, leaky_relu (`parameters` holds each neuron's
+    slope below zero) or clip (`parameters` holds the two ends, which may be infinite).
+    """
+
+    terms: tuple[Term, ...]
+    bias: Floats
+    activation: str = "identity"
+    parameters: Floats = field(default_factory=lambda: np.zeros(0))
+    noise: Noise = Noise()
+    maximum: Maximum | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """Where an ONNX tensor lives: `neurons` has its shape and indexes a layer's x, or else its z."""
+
+    layer: int
+    neurons: Indices
+    activated: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The input and the last layer are both in the row-major order of their ONNX tensors."""
+
+    input_size: int
+    layers: tuple[Layer, ...]
+    tensors: dict[str, Tensor] = field(default_factory=dict)

@@ -1,0 +1,15 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real networks and data. Without it a test skips, except in CI."""
+    folder = os.environ.get("OUTERBOUND_DATA")
+    if folder and Path(folder).is_dir():
+        return Path(folder).resolve()
+    if os.environ.get("CI") and folder:
+        pytest.fail(f"OUTERBOUND_DATA={folder} is not a folder")
+    pytest.skip("set OUTERBOUND_DATA to test on real networks")
