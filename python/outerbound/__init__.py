@@ -2,6 +2,8 @@
 
 from outerbound.errors import Error
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Error",
 ]

@@ -1,0 +1,84 @@
+"""The `outerbound` command: its table of subcommands, and how it ends."""
+
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from outerbound import __version__
+from outerbound.errors import Error
+
+# Name -> "module:attribute" within this package, in the order of the help page. A module is
+# imported only when its command runs, so that no command pays for another's libraries.
+COMMANDS: dict[str, str] = {}
+
+BAD_INPUT = 2
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, attribute = COMMANDS[cmd_name].split(":")
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+        return command
+
+
+def _print_name(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        click.echo("outerbound")
+        ctx.exit()
+
+
+# --name and --version each print one bare word, as the VNN-LIB standard asks of a solver.
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.option(
+    "--name",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_name,
+    help="Show the name and exit.",
+)
+@click.version_option(__version__, message="%(version)s")
+def outerbound() -> None:
+    """Prove what a neural network can and cannot do when its input is perturbed."""
+
+
+def describe(error: BaseException) -> str:
+    """The cause of a failure on one line, free of control characters from users' files."""
+    if isinstance(error, click.ClickException):
+        text = error.format_message()
+    elif isinstance(error, OSError) and error.strerror:
+        text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    elif isinstance(error, MemoryError):
+        text = "out of memory"
+    else:
+        text = str(error)
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.split()))
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status."""
+    try:
+        status = outerbound.main(arguments, prog_name="outerbound", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return BAD_INPUT
+    except (Error, OSError, MemoryError, click.ClickException) as error:
+        click.echo(f"error: {describe(error)}", err=True)
+        return BAD_INPUT
+    except click.Abort:
+        click.echo("interrupted", err=True)
+        return 128 + signal.SIGINT
+    return status if isinstance(status, int) else 0
+
+
+def main() -> NoReturn:
+    sys.exit(run())

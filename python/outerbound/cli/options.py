@@ -1,0 +1,94 @@
+"""Option types and options that several commands share."""
+
+import math
+import re
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import click
+
+# The exponent is short because Fraction would write out all the digits of 1e999999999.
+_DECIMAL = re.compile(r"[+-]?(\d{1,99}\.?\d{0,99}|\.\d{1,99})([eE][+-]?\d{1,3})?", re.ASCII)
+
+
+class Number(click.ParamType[float]):
+    """A finite decimal or a fraction such as 2/255, rounded once to the nearest float."""
+
+    name = "number"
+
+    def __init__(self, minimum: float = -math.inf, *, inclusive: bool = True) -> None:
+        self.minimum = minimum
+        self.inclusive = inclusive
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        parts = [part.strip() for part in str(value).split("/")]
+        if len(parts) > 2 or not all(_DECIMAL.fullmatch(part) for part in parts):
+            self.fail(f"{value!r} is not a number such as 0.1 or 2/255", param, ctx)
+        try:
+            number = float(Fraction(parts[0]) / Fraction(parts[1] if len(parts) == 2 else 1))
+        except (ZeroDivisionError, OverflowError):
+            self.fail(f"{value!r} is not finite", param, ctx)
+        if number < self.minimum or (number == self.minimum and not self.inclusive):
+            relation = "at least" if self.inclusive else "above"
+            self.fail(f"{value} must be {relation} {self.minimum:g}", param, ctx)
+        return number
+
+
+class Numbers(click.ParamType[tuple[float, ...]]):
+    """A list with commas, as a tuple of floats."""
+
+    name = "numbers"
+
+    def __init__(self, item: Number) -> None:
+        self.item = item
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[float, ...]:
+        items = value if isinstance(value, tuple) else str(value).split(",")
+        return tuple(self.item.convert(item, param, ctx) for item in items)
+
+
+class Norm(click.ParamType[float]):
+    """The p of an Lp norm: a number from 1 on, or inf. A leading L is allowed."""
+
+    name = "p"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).lower().removeprefix("l")
+        if text in ("inf", "infinity"):
+            return math.inf
+        try:
+            return Number(1).convert(text, param, ctx)
+        except click.BadParameter:
+            self.fail(f"{value!r} is not a norm; choose inf or a number from 1 on", param, ctx)
+
+
+NUMBER = Number()
+POSITIVE = Number(0, inclusive=False)
+RADIUS = Number(0)
+RADII = Numbers(RADIUS)
+INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+
+threads = click.option(
+    "--threads",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Threads to use.  [default: the cores allotted to this process]",
+)
+norm = click.option("--norm", type=Norm(), default="inf", help="The ball's norm: inf, 2, 1 or any p >= 1.")
+seed = click.option("--seed", type=click.IntRange(0, 2**63 - 1), default=0, metavar="N", help="Random seed.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+clip = click.option(
+    "--clip", type=NUMBER, nargs=2, metavar="LOW HIGH", help="Keep perturbed inputs within this range."
+)
+mean = click.option(
+    "--mean", type=Numbers(NUMBER), metavar="M,M,M", help="Subtract this per channel before the model."
+)
+std = click.option("--std", type=Numbers(POSITIVE), metavar="S,S,S", help="Then divide by this per channel.")
+labels = click.option("--labels", type=INPUT_FILE, help="The labels, if DATA does not hold them.")
+scale = click.option(
+    "--scale", type=POSITIVE, help="Divide the data by this.  [default: 255 for 8-bit arrays, else 1]"
+)
