@@ -2,11 +2,14 @@
 
 import math
 import re
+from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 # The exponent is short because Fraction would write out all the digits of 1e999999999.
 _DECIMAL = re.compile(r"[+-]?(\d{1,99}\.?\d{0,99}|\.\d{1,99})([eE][+-]?\d{1,3})?", re.ASCII)
@@ -92,3 +95,25 @@ labels = click.option("--labels", type=INPUT_FILE, help="The labels, if DATA doe
 scale = click.option(
     "--scale", type=POSITIVE, help="Divide the data by this.  [default: 255 for 8-bit arrays, else 1]"
 )
+_DATA_OPTIONS = (
+    labels,
+    click.option(
+        "--label-column", metavar="NAME", help="A table's column of labels: its name, first or last."
+    ),
+    scale,
+    click.option("--count", type=click.IntRange(min=1), metavar="N", help="Use only the first N samples."),
+)
+
+
+def data(split: str) -> Callable[[F], F]:
+    """--labels, --label-column, --scale, --count and --split: the keywords of `io.data.read_data`."""
+
+    def decorate(command: F) -> F:
+        choose_split = click.option(
+            "--split", type=click.Choice(["train", "test"]), default=split, help="The part of a data set."
+        )
+        for option in reversed((*_DATA_OPTIONS, choose_split)):
+            command = option(command)
+        return command
+
+    return decorate
