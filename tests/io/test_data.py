@@ -172,6 +172,7 @@ def test_tables_as_people_save_them(read, text):
         ("1,2,3\n0,4,1\n", "cannot tell which column"),
         ("label,a\n1,255\n", "look like pixels"),
         ("label,a\n1,0.5\n0,NA\n", "line 3, column 2: 'NA' is not a number"),
+        ("label,a\n#N/A,0.5\n0,0.5\n", "line 2, column 1"),
         ("label,a,b\n1,,0.5\n", "line 2, column 2: it is empty"),
         ("label,a,b\n1,0.5,2\n0,0.5\n", "line 3 has 2 values"),
         ("label;a\n1;1,234\n", "line 2: the comma in '1,234'"),

@@ -71,6 +71,10 @@ def _cells(text: Iterator[str]) -> Iterator[Line]:
         raise InputError(f"line {reader.line_num}: {error}") from None
 
 
+def _is_comment(cell: str) -> bool:
+    return cell == "#" or cell.startswith("# ")  # Not a spreadsheet's #N/A, which is a missing value.
+
+
 def _is_number(cell: str) -> bool:
     try:
         float(cell.replace(",", "."))
@@ -89,7 +93,7 @@ def _find_start(lines: Iterator[Line]) -> tuple[list[str], Line]:
         numbered = counted == [str(k) for k in range(len(counted))] and (
             first in _ROW_NAMES + LABEL_NAMES or cells[-1].strip().lower() in LABEL_NAMES
         )
-        if first.startswith("#") or numbered or not counted:
+        if _is_comment(first) or numbered or not counted:
             above.append((number, cells))
             continue
         if not above or len(above[-1][1]) == 1 < len(cells):
@@ -117,7 +121,7 @@ def _find_label(names: list[str], wanted: str | None) -> int | None:
 def _numbers(lines: Iterable[Line], width: int, columns: list[int]) -> Iterator[bytes]:
     marks = _DecimalMarks()
     for number, cells in lines:
-        if cells[0].startswith("#"):
+        if _is_comment(cells[0]):
             continue
         if len(cells) != width:
             raise InputError(f"line {number} has {len(cells)} values, where the table has {width} columns")
