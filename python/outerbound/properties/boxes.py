@@ -1,0 +1,60 @@
+"""A box with exact ends: rounded outward for a proof, and inward for a witness."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from outerbound.graph.program import Floats
+from outerbound.properties.formula import Exact, Limit
+
+
+class Point(NamedTuple):
+    """An input. It equals `nearest`, except at the indices of `decimals`, where it is no float."""
+
+    nearest: Floats
+    decimals: dict[int, Exact]
+
+    def exact(self, index: int) -> Fraction:
+        return Fraction(self.decimals.get(index, self.nearest[index]))
+
+    def enclosure(self) -> tuple[Floats, Floats]:
+        lower, upper, loose = self.nearest.copy(), self.nearest.copy(), list(self.decimals)
+        lower[loose] = np.nextafter(lower[loose], -np.inf)
+        upper[loose] = np.nextafter(upper[loose], np.inf)
+        return lower, upper
+
+
+class ExactBox:
+    def __init__(self, limits: Mapping[int, Limit]) -> None:
+        self._lower = [limits[side] for side in range(0, len(limits), 2)]
+        self._upper = [limits[side] for side in range(1, len(limits), 2)]
+        self.lower = np.array([limit.number.below for limit in self._lower])
+        self.upper = np.array([limit.number.above for limit in self._upper])
+
+    def round_inward(self, x: Floats, dtype: DTypeLike) -> Point:
+        """The point of the box next to x whose coordinates are floats of `dtype`, where there are any."""
+        with np.errstate(over="ignore"):
+            least = _inward(self.lower, self._lower, np.inf, dtype)
+            greatest = _inward(self.upper, self._upper, -np.inf, dtype)
+            nearest = np.clip(x.astype(dtype), least, greatest).astype(np.float64)
+        decimals = {int(i): _member(self._lower[i], self._upper[i]) for i in np.flatnonzero(least > greatest)}
+        nearest[list(decimals)] = [float(value) for value in decimals.values()]
+        return Point(nearest, decimals)
+
+
+def _inward(outer: Floats, limits: list[Limit], inside: float, dtype: DTypeLike) -> Floats:
+    excluded = [limit.strict or limit.number.below != limit.number.above for limit in limits]
+    inner = np.where(excluded, np.nextafter(outer, inside), outer)
+    rounded = inner.astype(dtype)
+    outside = rounded < inner if inside > 0 else rounded > inner
+    return np.where(outside, np.nextafter(rounded, np.full_like(rounded, inside)), rounded)
+
+
+def _member(lower: Limit, upper: Limit) -> Exact:
+    for end in (lower, upper):
+        if not end.strict:
+            return end.number.exact
+    return (Fraction(lower.number.exact) + Fraction(upper.number.exact)) / 2
