@@ -51,8 +51,13 @@ def outerbound() -> None:
     """Prove what a neural network can and cannot do when its input is perturbed."""
 
 
+def printable(text: str) -> str:
+    """Spell out control characters, which a name from a user's file could send to the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def describe(error: BaseException) -> str:
-    """The cause of a failure on one line, free of control characters from users' files."""
+    """The cause of a failure, on one line."""
     if isinstance(error, click.ClickException):
         text = error.format_message()
     elif isinstance(error, OSError) and error.strerror:
@@ -61,7 +66,7 @@ def describe(error: BaseException) -> str:
         text = "out of memory"
     else:
         text = str(error)
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.split()))
+    return printable(" ".join(text.split()))
 
 
 def run(arguments: Sequence[str] | None = None) -> int:

@@ -27,7 +27,7 @@ def draw_digits(count: int, seed: int) -> tuple[NDArray[np.uint8], NDArray[np.in
     images = np.empty((count, 1, SIDE, SIDE), np.uint8)
     for digit, stroke in enumerate(_STROKES):
         chosen = labels == digit
-        points = np.array([complex(int(x) - 2, int(y) - 4) for x, y in stroke.split()])
+        points = np.array([complex(int(xy[0]) - 2, int(xy[1]) - 4) for xy in stroke.split()])
         images[chosen, 0] = _ink(_shake(points, int(chosen.sum()), rng), rng)
     return images, labels
 

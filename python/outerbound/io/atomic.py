@@ -9,6 +9,14 @@ from pathlib import Path
 from outerbound.errors import InputError
 
 
+def check_writable(path: Path) -> None:
+    """Refuse a path that cannot become a file. Call it before long work whose result goes there."""
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder")
+    if not path.exists() and not path.resolve().parent.is_dir():
+        raise InputError(f"cannot write {path}: the folder {path.resolve().parent} does not exist")
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path to write, which takes the place of `path` if the block succeeds.
@@ -16,14 +24,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     The temporary name ends like the target's, since many writers choose their format by suffix.
     """
     target = Path(path)
-    if target.is_dir():
-        raise InputError(f"cannot write {target}: it is a folder")
+    check_writable(target)
     if target.exists() and not target.is_file():
         yield target  # A device or a pipe, such as /dev/stdout, must not be renamed over.
         return
     target = target.resolve()  # Write through a symbolic link, as open() would.
-    if not target.parent.is_dir():
-        raise InputError(f"cannot write {path}: the folder {target.parent} does not exist")
     temporary = target.with_name(f".{os.urandom(4).hex()}.{target.name}")
     try:
         yield temporary
