@@ -2,6 +2,8 @@
 
 Layer k computes z = sum(term(x[term.source]) for term in terms) + bias and x[k] = activation(z).
 x[0] is the flattened input, so `Program.layers[k - 1]` is layer k. The last layer is the output.
+
+An `origin` says how an array follows from the model's initialisers. The core does not read it.
 """
 
 from dataclasses import dataclass, field
@@ -9,6 +11,8 @@ from math import inf
 
 import numpy as np
 from numpy.typing import NDArray
+
+from outerbound.graph.formula import Formula
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -20,6 +24,7 @@ class Dense:
 
     source: int
     weight: Floats
+    origin: Formula | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,7 @@ class Conv:
     dilations: tuple[int, int]
     groups: int
     channels_last: bool
+    origin: Formula | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +56,7 @@ class Sparse:
     starts: Indices
     columns: Indices
     weight: Floats
+    origin: Formula | None = None
 
 
 Term = Dense | Conv | Sparse
@@ -97,6 +104,7 @@ class Layer:
     parameters: Floats = field(default_factory=lambda: np.zeros(0))
     noise: Noise = Noise()
     maximum: Maximum | None = None
+    bias_origin: Formula | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,186 @@
+"""A network's output at one point, in rational arithmetic.
+
+This evaluates the unfolded program with each weight recomputed from the stored numbers, which is the
+ONNX graph's real-number function. Only square roots, sigmoid and tanh give irrational numbers; they
+are enclosed to about sixty digits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Context
+from fractions import Fraction
+from functools import reduce
+from math import ceil, floor, gcd, isqrt, lcm
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from outerbound.errors import InputError
+from outerbound.graph.formula import Array, Formula, steps
+from outerbound.graph.layers import bias_of
+from outerbound.graph.program import Layer
+from outerbound.graph.terms import applied
+
+if TYPE_CHECKING:
+    from outerbound.network import Network
+
+Range = tuple[Fraction, Fraction]
+
+_BITS = 200
+
+
+def enclose_exactly(net: Network, x: Sequence[Fraction]) -> tuple[list[Fraction], list[Fraction]]:
+    """Lower and upper bounds of each output at the flat point x. They are equal where it is rational."""
+    if len(x) != net.input_size:
+        raise InputError(f"the point has {len(x)} entries, but the model takes {net.input_size}")
+    values = [_Rationals.between([(Fraction(entry), Fraction(entry)) for entry in x])]
+    for layer in net._program(fold=False).layers:
+        values.append(_activate(layer, _affine(layer, values)))
+    ranges = values[-1].ranges()
+    return [lower for lower, _ in ranges], [upper for _, upper in ranges]
+
+
+@dataclass(frozen=True)
+class _Rationals:
+    """(centre +- radius) / denominator, in Python's integers: one denominator spares a gcd per product."""
+
+    centre: Array
+    radius: Array
+    denominator: int
+
+    @classmethod
+    def between(cls, ranges: Iterable[Range], shape: tuple[int, ...] = (-1,)) -> _Rationals:
+        halves = [half for lower, upper in ranges for half in ((upper + lower) / 2, (upper - lower) / 2)]
+        denominator = lcm(*{half.denominator for half in halves})
+        numerators = np.array([half.numerator * (denominator // half.denominator) for half in halves], object)
+        return cls(numerators[::2].reshape(shape), numerators[1::2].reshape(shape), denominator)
+
+    @classmethod
+    def of(cls, floats: Array) -> _Rationals:
+        significands, exponents = np.frexp(floats.ravel())
+        least = int(exponents.min(initial=0))
+        integers = (significands * 2.0**53).astype(np.int64).astype(object)
+        centre = (integers << (exponents - least).astype(object)).reshape(floats.shape)
+        return cls(centre, np.zeros(floats.shape, object), 2 ** (53 - least))
+
+    def ranges(self) -> list[Range]:
+        pairs = zip(self.centre.flat, self.radius.flat, strict=True)
+        return [(Fraction(c - r, self.denominator), Fraction(c + r, self.denominator)) for c, r in pairs]
+
+    def over(self, denominator: int) -> _Rationals:
+        factor = denominator // self.denominator
+        return self if factor == 1 else _rationals(self.centre * factor, self.radius * factor, denominator)
+
+    def __add__(self, other: _Rationals) -> _Rationals:
+        a, b = (part.over(lcm(self.denominator, other.denominator)) for part in (self, other))
+        return _rationals(a.centre + b.centre, a.radius + b.radius, a.denominator)
+
+    def times(self, other: _Rationals, multiply: Callable[[Array, Array], Array]) -> _Rationals:
+        centre = multiply(self.centre, other.centre)
+        radius = np.zeros(np.shape(centre), object)
+        if np.count_nonzero(other.radius):
+            radius += multiply(abs(self.centre), other.radius)
+        if np.count_nonzero(self.radius):
+            radius += multiply(self.radius, np.asarray(abs(other.centre) + other.radius, object))
+        return _rationals(centre, radius, self.denominator * other.denominator)
+
+
+def _rationals(centre: Array, radius: Array, denominator: int) -> _Rationals:
+    # Arithmetic on arrays without axes gives plain integers.
+    return _Rationals(np.asarray(centre, object), np.asarray(radius, object), denominator)
+
+
+def _affine(layer: Layer, values: list[_Rationals]) -> _Rationals:
+    # Stand-ins for the sources. Having names, they stay apart from the fixed numbers.
+    unknowns = {t.source: Formula(np.zeros(len(values[t.source].centre)), name="x") for t in layer.terms}
+    parts = [bias_of(layer), *(applied(term, unknowns[term.source]) for term in layer.terms)]
+    known = {unknown: values[source] for source, unknown in unknowns.items()}
+    for formula in steps(parts):
+        if formula not in known:
+            known[formula] = _evaluate(formula, [known[operand] for operand in formula.operands])
+    z = reduce(_Rationals.__add__, (known[part] for part in parts))
+    common = gcd(z.denominator, *z.centre, *z.radius)
+    return _Rationals(z.centre // common, z.radius // common, z.denominator // common)
+
+
+def _evaluate(formula: Formula, operands: list[_Rationals]) -> _Rationals:
+    match formula.operation:
+        case "stored":
+            return _Rationals.of(formula.value)
+        case "moved":
+            denominator = lcm(*(operand.denominator for operand in operands))
+            operands = [operand.over(denominator) for operand in operands]
+            zero = np.zeros(1, object)
+            centres = np.concatenate([zero, *(operand.centre.ravel() for operand in operands)])
+            radii = np.concatenate([zero, *(operand.radius.ravel() for operand in operands)])
+            return _rationals(centres[formula.places], radii[formula.places], denominator)
+        case "sum":
+            return operands[0] + operands[1]
+        case "product":
+            return operands[0].times(operands[1], lambda a, b: np.multiply(a, b, dtype=object))
+        case "matmul":
+            return operands[0].times(operands[1], np.matmul)
+    function = {"reciprocal": _reciprocal, "root": _root}[formula.operation]
+    return _Rationals.between(map(function, operands[0].ranges()), formula.shape)
+
+
+def _reciprocal(ends: Range) -> Range:
+    lower, upper = 1 / ends[1], 1 / ends[0]
+    if lower == upper:
+        return lower, upper
+    # Powers of two keep the common denominator short.
+    scale = _scale(lower)
+    return floor(lower * scale) / scale, ceil(upper * scale) / scale
+
+
+def _root(ends: Range) -> Range:
+    lower, upper = ends
+    root = Fraction(isqrt(upper.numerator), isqrt(upper.denominator))
+    if root * root == lower == upper:
+        return root, root
+    scale = max(_scale(upper), Fraction(2**_BITS))
+    return isqrt(max(floor(lower * scale**2), 0)) / scale, (isqrt(ceil(upper * scale**2)) + 1) / scale
+
+
+def _scale(number: Fraction) -> Fraction:
+    """A power of two that brings the number to about 2 ** _BITS."""
+    return Fraction(2) ** (_BITS + number.denominator.bit_length() - number.numerator.bit_length())
+
+
+def _activate(layer: Layer, z: _Rationals) -> _Rationals:
+    if layer.activation == "identity":
+        return z
+    ranges = z.ranges()
+    if layer.activation == "leaky_relu":
+        return _Rationals.between(map(_leaky_relu, ranges, map(Fraction, layer.parameters)))
+    if layer.activation == "sigmoid":
+        return _Rationals.between((_sigmoid(lower)[0], _sigmoid(upper)[1]) for lower, upper in ranges)
+    if layer.activation == "tanh":
+        doubled = ((_sigmoid(2 * lower)[0], _sigmoid(2 * upper)[1]) for lower, upper in ranges)
+        return _Rationals.between((2 * lower - 1, 2 * upper - 1) for lower, upper in doubled)
+    least, most = {"relu": [0.0, np.inf], "clip": layer.parameters.tolist()}[layer.activation]
+
+    def clip(number: Fraction) -> Fraction:
+        return Fraction(min(max(number, least), most))
+
+    return _Rationals.between((clip(lower), clip(upper)) for lower, upper in ranges)
+
+
+def _leaky_relu(ends: Range, slope: Fraction) -> Range:
+    kink = min(max(Fraction(0), ends[0]), ends[1])
+    images = [z if z >= 0 else slope * z for z in (*ends, kink)]
+    return min(images), max(images)
+
+
+def _sigmoid(z: Fraction) -> Range:
+    if z == 0:
+        return Fraction(1, 2), Fraction(1, 2)
+    # Up to 200, eighty digits of z and a correctly rounded exp err by less than 1e-75, and so does
+    # stopping there, since the function is within exp(-200) of its limit.
+    z = max(min(z, Fraction(200)), Fraction(-200))
+    context = Context(prec=80, rounding=ROUND_FLOOR, Emin=-999_999, Emax=999_999, traps=[])
+    power = Fraction(context.exp(context.divide(-z.numerator, z.denominator)))
+    nearest = round(2**_BITS / (1 + power))
+    return Fraction(max(nearest - 1, 0), 2**_BITS), Fraction(min(nearest + 1, 2**_BITS), 2**_BITS)

@@ -1,0 +1,88 @@
+"""Making layers from formulas, and keeping a program's list of layers tidy."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from outerbound.graph.formula import Formula, stored
+from outerbound.graph.program import Layer, Noise, Program, Term
+from outerbound.graph.terms import weight_of
+
+
+def affine(terms: Iterable[Term], bias: Formula) -> Layer:
+    """A layer without activation. `settled` gives it its noise."""
+    return Layer(tuple(terms), bias.value, bias_origin=bias)
+
+
+def bias_of(layer: Layer) -> Formula:
+    return layer.bias_origin or stored(layer.bias)
+
+
+def with_affine(layer: Layer, terms: Iterable[Term], bias: Formula) -> Layer:
+    return replace(layer, terms=tuple(terms), bias=bias.value, bias_origin=bias)
+
+
+def is_finite(layer: Layer) -> bool:
+    return bias_of(layer).finite and all(weight_of(term).finite for term in layer.terms)
+
+
+def settled(layer: Layer) -> Layer:
+    """The layer with contiguous arrays, and with the noise that the errors of its formulas call for."""
+    if layer.bias_origin is None:
+        return layer
+    relative = floor = 0.0
+    for weight in map(weight_of, layer.terms):
+        if weight.error is not None:
+            # Cancellation and underflow leave errors that are not small beside their weights.
+            small = weight.error * 2.0**40 < abs(weight.value)
+            ratios = weight.error[small] / abs(weight.value[small])
+            relative = max(relative, float(ratios.max(initial=2.0**-53)))
+            floor += float(weight.error[~small].max(initial=0.0))
+    error = layer.bias_origin.error
+    up = 1 + 2.0**-52 * (len(layer.terms) + 1)
+    return replace(
+        layer,
+        terms=tuple(replace(term, weight=np.ascontiguousarray(term.weight)) for term in layer.terms),
+        bias=np.ascontiguousarray(layer.bias),
+        noise=Noise(relative * up, floor * up, None if error is None else np.ascontiguousarray(error)),
+    )
+
+
+def sizes(program: Program) -> list[int]:
+    """The number of neurons in the input and in each layer."""
+    return [program.input_size, *(len(layer.bias) for layer in program.layers)]
+
+
+def readers(layers: Sequence[Layer]) -> list[list[int]]:
+    """For the input and each layer, the layers that read it, once per term."""
+    found: list[list[int]] = [[] for _ in range(len(layers) + 1)]
+    for index, layer in enumerate(layers, 1):
+        for term in layer.terms:
+            found[term.source].append(index)
+    return found
+
+
+def renumbered(program: Program, numbers: dict[int, int], first: Sequence[Layer] = ()) -> Program:
+    """The layers `first`, then those that have a new number."""
+    layers = list(first)
+    for index, layer in enumerate(program.layers, 1):
+        if index in numbers:
+            terms = tuple(replace(term, source=numbers[term.source]) for term in layer.terms)
+            maximum = layer.maximum and replace(layer.maximum, source=numbers[layer.maximum.source])
+            layers.append(replace(layer, terms=terms, maximum=maximum))
+    tensors = {
+        name: replace(tensor, layer=numbers[tensor.layer])
+        for name, tensor in program.tensors.items()
+        if tensor.layer in numbers
+    }
+    return Program(program.input_size, tuple(layers), tensors)
+
+
+def pruned(program: Program) -> Program:
+    """The program without the layers on which its output does not depend."""
+    live = {0, len(program.layers)}
+    for index in range(len(program.layers), 0, -1):
+        if index in live:
+            live.update(term.source for term in program.layers[index - 1].terms)
+    return renumbered(program, {old: new for new, old in enumerate(sorted(live))})

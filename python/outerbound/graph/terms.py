@@ -1,0 +1,107 @@
+"""Making terms from formulas, and applying them to formulas."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from typing import TypeVar
+
+import numpy as np
+
+from outerbound.graph.formula import Formula, moved, stored
+from outerbound.graph.program import Conv, Dense, Indices, Sparse, Term
+
+AnyTerm = TypeVar("AnyTerm", bound=Term)
+
+
+def weight_of(term: Term) -> Formula:
+    return term.origin or stored(term.weight)
+
+
+def with_weight(term: AnyTerm, weight: Formula) -> AnyTerm:
+    return replace(term, weight=weight.value, origin=weight)
+
+
+def sparse(source: int, columns: Indices, weight: Formula | None = None) -> Sparse:
+    """A term from a table of shape (rows, entries), in which -1 is no entry. Weights default to 1."""
+    present = columns >= 0
+    starts = np.concatenate([[0], np.cumsum(present.sum(axis=1))])
+    entries = moved(lambda table: table[present], (weight or stored(1.0)).broadcast(columns.shape))
+    return Sparse(source, starts, columns[present], entries.value, entries)
+
+
+def table(term: Sparse) -> tuple[Indices, Formula]:
+    """The columns and weights from which `sparse` would make this term."""
+    places = term.starts[:-1, None] + np.arange(max(row_length(term), 1))
+    places[places >= term.starts[1:, None]] = -1
+    weight = weight_of(term)
+    return np.append(term.columns, -1)[places], stored(1.0) if weight.always(1) else weight.take(places)
+
+
+def dense(source: int, source_size: int, columns: Indices, weight: Formula) -> Dense:
+    """A term whose weight's columns multiply these distinct neurons, or nothing where they are -1."""
+    if not is_range(columns, source_size):
+        places = np.full(source_size, -1)
+        places[columns[columns >= 0]] = np.flatnonzero(columns >= 0)
+        weight = weight.take(places, axis=1)
+    return Dense(source, weight.value, weight)
+
+
+def row_length(term: Term) -> int:
+    """The most products that one neuron takes from the term."""
+    if isinstance(term, Sparse):
+        return int(np.diff(term.starts).max())
+    return prod(term.weight.shape[1:])
+
+
+def is_range(neurons: Indices, size: int) -> bool:
+    return np.array_equal(neurons.ravel(), np.arange(size))
+
+
+def distinct(neurons: Indices) -> bool:
+    """Whether no neuron occurs twice."""
+    return bool((np.bincount(neurons[neurons >= 0]) <= 1).all())
+
+
+def windows(
+    inputs: Sequence[int],
+    outputs: Sequence[int],
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    pads: Sequence[int],
+    dilations: Sequence[int],
+) -> Indices:
+    """The input position under each tap, or -1 in the padding: shape (output positions, taps)."""
+    places = np.zeros((1, 1), np.int64)
+    for size, count, taps, stride, pad, dilation in zip(
+        inputs, outputs, kernel, strides, pads, dilations, strict=True
+    ):
+        along = (np.arange(count)[:, None] * stride + np.arange(taps) * dilation - pad)[None, :, None, :]
+        before = places[:, None, :, None]
+        inside = (before >= 0) & (along >= 0) & (along < size)
+        places = np.where(inside, before * size + along, -1).reshape(len(places) * count, -1)
+    return places
+
+
+def conv_source(term: Conv) -> Indices:
+    """The neurons that a convolution reads, in shape (channels, positions)."""
+    channels = term.weight.shape[1] * term.groups
+    neurons = np.arange(channels * prod(term.input_hw))
+    return neurons.reshape(-1, channels).T if term.channels_last else neurons.reshape(channels, -1)
+
+
+def applied(term: Term, x: Formula) -> Formula:
+    """The term's matrix times the vector x."""
+    weight = weight_of(term)
+    if isinstance(term, Dense):
+        return (weight @ x.reshape(-1, 1)).reshape(-1)
+    if isinstance(term, Sparse):
+        columns, weight = table(term)
+        rows, length = columns.shape
+        if length == 1:
+            return (weight * x.take(columns)).reshape(-1)
+        weight = weight.broadcast(columns.shape).reshape(rows, 1, length)
+        return (weight @ x.take(columns[:, :, None])).reshape(-1)
+    taps = windows(term.input_hw, term.output_hw, weight.shape[2:], term.strides, term.pads, term.dilations)
+    patches = np.where(taps.T >= 0, conv_source(term)[:, taps.T], -1).reshape(term.groups, -1, len(taps))
+    planes = weight.reshape(term.groups, -1, row_length(term)) @ x.take(patches)
+    return moved(lambda z: z.reshape(-1, z.shape[-1]).T.ravel(), planes)

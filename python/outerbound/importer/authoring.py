@@ -1,0 +1,179 @@
+"""ONNX models from lists of layers and from torch modules."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from operator import index
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from outerbound.errors import InputError, check_choice
+from outerbound.graph.formula import Array
+
+_OPSET = 17
+_IR_VERSION = 8
+_DEEPEST = 32
+_PLAIN = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "global_average_pool": "GlobalAveragePool"}
+_POOLS = {"max_pool": "MaxPool", "average_pool": "AveragePool"}
+_NAMES = (*_PLAIN, *_POOLS, "flatten", "leaky_relu", "clip", "residual")
+
+
+def model_from_layers(layers: Sequence[Any], input_shape: Sequence[int] | None) -> onnx.ModelProto:
+    try:
+        shape = None if input_shape is None else [index(length) for length in input_shape]
+    except TypeError as error:
+        raise InputError(f"input_shape must be a sequence of integers, not {input_shape!r}") from error
+    writer = _Writer(shape)
+    output = writer.chain(layers, "input", "layer")
+    if writer.input_shape is None:
+        raise InputError("give input_shape: it only follows from the weights if a dense layer comes first")
+    writer.nodes.append(helper.make_node("Identity", [output], ["output"]))
+    with np.errstate(over="ignore"):
+        single = all(np.array_equal(a, a.astype(np.float32), equal_nan=True) for a in writer.arrays.values())
+    dtype = np.dtype(np.float32 if single else np.float64)
+    element = helper.np_dtype_to_tensor_dtype(dtype)
+    graph = helper.make_graph(
+        writer.nodes,
+        "network",
+        [helper.make_tensor_value_info("input", element, ["batch", *writer.input_shape])],
+        [helper.make_tensor_value_info("output", element, ["batch", *[None] * (writer.rank or 1)])],
+        [numpy_helper.from_array(array.astype(dtype), name) for name, array in writer.arrays.items()],
+    )
+    opsets = [helper.make_opsetid("", _OPSET)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="outerbound")
+
+
+def model_from_torch(module: Any, example: Any) -> bytes:
+    try:
+        import torch
+    except ImportError as error:
+        raise InputError("from_torch needs torch: pip install 'outerbound[torch]'") from error
+    if not isinstance(module, torch.nn.Module):
+        raise InputError(f"from_torch takes a torch.nn.Module, not {type(module).__name__}")
+    modes = {part: part.training for part in module.modules()}
+    like = next(module.parameters(), torch.zeros(()))
+    file = io.BytesIO()
+    try:
+        with warnings.catch_warnings():
+            # The tracing exporter is deprecated, but needs no further package and takes milliseconds.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            sample = example[:1] if isinstance(example, torch.Tensor) else torch.tensor(np.array(example[:1]))
+            torch.onnx.export(
+                module,
+                (sample.to(like),),
+                file,  # type: ignore[arg-type]
+                dynamo=False,
+                opset_version=_OPSET,
+                input_names=["input"],
+                output_names=["output"],
+                dynamic_axes={"input": {0: "batch"}},
+                # Every parameter stays as it is, under its own name: none is rounded or merged.
+                do_constant_folding=False,
+                keep_initializers_as_inputs=True,
+            )
+    except Exception as error:  # the module's own code runs here
+        raise InputError(f"torch cannot export the module on this example batch: {error}") from error
+    finally:
+        for part, training in modes.items():
+            part.training = training
+    return file.getvalue()
+
+
+class _Writer:
+    def __init__(self, input_shape: list[int] | None) -> None:
+        self.input_shape = input_shape
+        self.rank = len(input_shape) if input_shape else None
+        self.nodes: list[onnx.NodeProto] = []
+        self.arrays: dict[str, Array] = {}
+
+    def chain(self, layers: Sequence[Any], x: str, prefix: str) -> str:
+        if not isinstance(layers, list | tuple):
+            raise InputError(f"layers must be a list, not {type(layers).__name__}")
+        if prefix.count(".") > 2 * _DEEPEST:
+            raise InputError(f"residual blocks are nested past the limit of {_DEEPEST}")
+        for place, layer in enumerate(layers):
+            name = f"{prefix}{place}"
+            try:
+                x = self.layer((layer,) if isinstance(layer, str | np.ndarray) else tuple(layer), x, name)
+            except (TypeError, ValueError, IndexError) as error:
+                raise InputError(f"{name}: {error}") from error
+        return x
+
+    def layer(self, layer: tuple[Any, ...], x: str, name: str) -> str:
+        if not layer or not isinstance(layer[0], str):
+            if not 1 <= len(layer) <= 3:
+                raise InputError("a layer is a name, (name, ...), (weight, bias) or (weight, bias, options)")
+            return self.affine(x, name, *layer)
+        check_choice("layer", layer[0], _NAMES)
+        match layer:
+            case [kind] if kind in _PLAIN:
+                return self.node(_PLAIN[kind], [x], name)
+            case ["flatten"]:
+                self.rank = 1
+                return self.node("Flatten", [x], name)
+            case ["leaky_relu", *slope] if len(slope) <= 1:
+                return self.node("LeakyRelu", [x], name, alpha=float(slope[0]) if slope else 0.01)
+            case ["clip", lower, upper]:
+                ends = [self.array(f"{name}.lower", lower), self.array(f"{name}.upper", upper)]
+                return self.node("Clip", [x, *ends], name)
+            case [kind, size, *options] if kind in _POOLS and len(options) <= 1:
+                window = self.window({"stride": size} | dict(*options), ("stride", "padding"))
+                return self.node(_POOLS[kind], [x], name, kernel_shape=self.per_axis(size), **window)
+            case ["residual", body, *shortcut] if len(shortcut) <= 1:
+                rank = self.rank
+                skipped = self.chain(shortcut[0] if shortcut else [], x, f"{name}.shortcut.")
+                self.rank = rank
+                return self.node("Add", [self.chain(body, x, f"{name}.body."), skipped], name)
+        raise InputError(f"{layer[0]} does not take {len(layer) - 1} argument(s)")
+
+    def affine(self, x: str, name: str, weight: Any, bias: Any = None, options: Any = ()) -> str:
+        inputs = [self.array(f"{name}.weight", weight)]
+        shape = self.arrays[inputs[0]].shape
+        if len(shape) not in (2, 3, 4):
+            raise InputError(f"a weight has the shape (outputs, inputs, *kernel), not {shape}")
+        if bias is not None:
+            inputs.append(self.array(f"{name}.bias", bias))
+            if self.arrays[inputs[1]].shape != shape[:1]:
+                raise InputError(f"a weight of shape {shape} needs a bias of shape {shape[:1]}")
+        if len(shape) > 2:
+            window = self.window(dict(options), ("stride", "padding", "dilation", "groups"))
+            return self.node("Conv", [x, *inputs], name, **window)
+        if options:
+            raise InputError("a dense layer takes no options")
+        self.input_shape = self.input_shape or [shape[1]]
+        if (self.rank or 1) > 1:
+            x = self.node("Flatten", [x], f"{name}.flat")
+        self.rank = 1
+        return self.node("Gemm", [x, *inputs], name, transB=1)
+
+    def window(self, options: dict[str, Any], allowed: tuple[str, ...]) -> dict[str, Any]:
+        """ONNX's attributes for options that are named as in torch."""
+        for option in options:
+            check_choice("option", option, allowed)
+        attributes: dict[str, Any] = {
+            "strides": self.per_axis(options.get("stride", 1)),
+            "pads": self.per_axis(options.get("padding", 0)) * 2,
+        }
+        if "groups" in allowed:
+            attributes["dilations"] = self.per_axis(options.get("dilation", 1))
+            attributes["group"] = index(options.get("groups", 1))
+        return attributes
+
+    def per_axis(self, value: Any) -> list[int]:
+        if self.rank is None or self.rank < 2:
+            raise InputError("it needs an input of shape (channels, ...); give that as input_shape")
+        return [index(number) for number in np.broadcast_to(value, self.rank - 1)]
+
+    def array(self, name: str, numbers: Any) -> str:
+        array = np.asarray(numbers)
+        if array.dtype.kind not in "fiub":
+            raise InputError(f"weights must be real numbers, not {array.dtype}")
+        self.arrays[name] = array
+        return name
+
+    def node(self, operator: str, inputs: list[str], name: str, **attributes: Any) -> str:
+        self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
+        return name

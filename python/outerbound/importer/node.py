@@ -1,0 +1,147 @@
+"""What the code for an operator sees of its node."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from outerbound.errors import InputError
+from outerbound.graph.formula import Array, Formula, moved, steps, stored
+from outerbound.importer.builder import Builder, Value, Variable
+from outerbound.importer.limits import MOST_ENTRIES, check_size
+
+FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
+
+
+def describe(node: onnx.NodeProto) -> str:
+    if node.name or not node.output:
+        return f"{node.op_type} node {node.name!r}"
+    return f"the {node.op_type} node that makes {node.output[0]!r}"
+
+
+def constant_value(array: Array, name: str | None = None) -> Value:
+    if array.dtype.kind == "f":
+        return stored(array, name)
+    if array.dtype.kind not in "iub":
+        raise InputError(f"tensors of type {array.dtype} are not supported")
+    return array
+
+
+def tensor_array(tensor: onnx.TensorProto) -> Array:
+    check_size(tensor.dims, MOST_ENTRIES)
+    if min(tensor.dims, default=0) < 0:
+        raise InputError(f"tensor {tensor.name!r} has the shape {tuple(tensor.dims)}")
+    return numpy_helper.to_array(tensor)
+
+
+class Node:
+    """A node's inputs and attributes. An attribute that its operator never asks for is an error."""
+
+    def __init__(self, proto: onnx.NodeProto, inputs: list[Value | None], opset: int, build: Builder) -> None:
+        self.proto = proto
+        self.inputs = inputs
+        self.opset = opset
+        self.build = build
+        self.unread = {attribute.name: attribute for attribute in proto.attribute}
+        # Why float32 execution of this node has no known error bound, if that is so.
+        self.obstacle: str | None = None
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        if name not in self.unread:
+            # ONNX's own defaults are float32 numbers, as attributes are.
+            return float(np.float32(default)) if isinstance(default, float) else default
+        value = helper.get_attribute_value(self.unread.pop(name))
+        return value.decode() if isinstance(value, bytes) else value
+
+    def choice(self, name: str, *supported: Any) -> Any:
+        """An attribute that must have one of these values. The first is its default."""
+        value = self.attribute(name, supported[0])
+        if value not in supported:
+            raise InputError(f"{name}={value!r} is not supported, only {', '.join(map(repr, supported))}")
+        return value
+
+    def ignore(self, *names: str) -> None:
+        """Pass over attributes that cannot change the result."""
+        for name in names:
+            self.unread.pop(name, None)
+
+    def has(self, index: int) -> bool:
+        return index < len(self.inputs) and self.inputs[index] is not None
+
+    def value(self, index: int) -> Value:
+        value = self.inputs[index] if index < len(self.inputs) else None
+        if value is None:
+            raise InputError(f"input {index} is missing")
+        return value
+
+    def real(self, index: int) -> Variable | Formula:
+        value = self.value(index)
+        if isinstance(value, np.ndarray):
+            raise InputError(f"{self.proto.input[index]!r} must hold floats, not {value.dtype}")
+        if isinstance(value, Formula) and not value.finite:
+            raise InputError(f"{self.proto.input[index]!r} holds NaN or infinite weights")
+        return value
+
+    def variable(self, index: int) -> Variable:
+        value = self.real(index)
+        return value if isinstance(value, Variable) else self.build.constant(value)
+
+    def weight(self, index: int) -> Formula:
+        value = self.real(index)
+        if isinstance(value, Variable):
+            raise InputError(f"{self.proto.input[index]!r} must be constant, but depends on the input")
+        return value
+
+    def array(self, index: int) -> Array:
+        """A constant that is the same over the reals as in floating point."""
+        value, name = self.value(index), self.proto.input[index]
+        if isinstance(value, Variable):
+            raise InputError(f"{name!r} must be constant, but depends on the input")
+        if isinstance(value, np.ndarray):
+            return value
+        if is_rounded(value):
+            raise InputError(f"{name!r} must be exact, but depends on how its arithmetic is rounded")
+        return value.value
+
+    def integers(self, index: int, attribute: str = "") -> list[int] | None:
+        """Integers from an input, or from the attribute that held them in older opsets."""
+        if not self.has(index):
+            found = self.attribute(attribute)
+            return None if found is None else list(found)
+        array = self.array(index)
+        if array.dtype.kind not in "iu" or array.ndim > 1:
+            raise InputError(f"{self.proto.input[index]!r} must be a list of integers")
+        return [int(number) for number in array.ravel()]
+
+    def rearranged(self, move: Callable[..., Array], parts: Sequence[Value] | None = None) -> Value:
+        """The result of a function that only moves entries of the parts, by default the first input."""
+        parts = parts or [self.value(0)]
+        reals = [part for part in parts if isinstance(part, Variable | Formula)]
+        if not reals:
+            return np.asarray(move(*parts))
+        if len(reals) < len(parts):
+            raise InputError("its inputs mix integers and floats")
+        constants = [part for part in reals if isinstance(part, Formula)]
+        if len(constants) == len(parts):
+            return moved(move, *constants)
+        if len(reals) == 1 and isinstance(reals[0], Variable):
+            return reals[0].view(move)
+        return self.build.rearrange(move, reals)
+
+
+def is_rounded(formula: Formula) -> bool:
+    """Whether arithmetic in float32 would give other numbers than arithmetic over the reals."""
+    return any(
+        step.error is not None or (step.value != step.value.astype(np.float32)).any()
+        for step in steps([formula])
+        if step.operation not in ("stored", "moved")
+    )
+
+
+def axes_of(axes: Sequence[int], rank: int) -> list[int]:
+    """Distinct axes, counted from the front."""
+    if any(not -rank <= axis < rank for axis in axes) or len({axis % rank for axis in axes}) < len(axes):
+        raise InputError(f"the axes {list(axes)} do not fit a tensor with {rank} dimensions")
+    return [axis % rank for axis in axes]

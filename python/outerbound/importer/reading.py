@@ -1,0 +1,88 @@
+"""From a file, bytes or a ModelProto to a model that holds all its weights."""
+
+import gzip
+import os
+import zlib
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
+
+from outerbound.errors import InputError
+from outerbound.importer.limits import MOST_BYTES
+
+_TOO_LARGE = f"is past the limit of {MOST_BYTES >> 30} GiB for a model"
+
+
+def read_model(source: object) -> onnx.ModelProto:
+    """A model of our own, which later changes to `source` do not reach."""
+    folder = None
+    if isinstance(source, onnx.ModelProto):
+        model = onnx.ModelProto()
+        model.CopyFrom(source)
+    elif isinstance(source, bytes | bytearray | memoryview):
+        model = _parse(bytes(source), "the data")
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source)
+        model, folder = _parse(_read(path), str(path)), path.parent
+    else:
+        raise InputError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    tensors = [*model.graph.initializer, *(a.t for node in model.graph.node for a in node.attribute)]
+    room = MOST_BYTES
+    for tensor in filter(uses_external_data, tensors):
+        room -= _read_external(tensor, folder, room)
+    return model
+
+
+def _read(path: Path) -> bytes:
+    chunks, size = [], 0
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"{path} {_TOO_LARGE}")
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            while size <= MOST_BYTES and (chunk := file.read(2**22)):
+                chunks.append(chunk)
+                size += len(chunk)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    if size > MOST_BYTES:
+        raise InputError(f"{path} {_TOO_LARGE}")
+    return b"".join(chunks)
+
+
+def _parse(data: bytes, name: str) -> onnx.ModelProto:
+    if len(data) > MOST_BYTES:
+        raise InputError(f"{name} {_TOO_LARGE}")
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        raise InputError(f"{name} is truncated or is not an ONNX model") from error
+    if not model.HasField("graph") or not model.opset_import:
+        raise InputError(f"{name} is truncated or is not an ONNX model: it lacks a graph or an opset")
+    return model
+
+
+def _read_external(tensor: onnx.TensorProto, folder: Path | None, room: int) -> int:
+    """Bring a tensor's bytes into the model, and count them."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    what = f"the external weights of {tensor.name!r}, in {entries.get('location', '')!r},"
+    if folder is None:
+        raise InputError(f"{what} can only be found if the model is loaded by its path")
+    try:
+        path = (folder / entries.get("location", "")).resolve()
+        if not path.is_relative_to(folder.resolve()):
+            raise InputError(f"{what} lie outside the model's folder")
+        if not path.is_file():
+            raise InputError(f"{what} are missing from {folder}")
+        size = int(entries.get("length", 0)) or path.stat().st_size - int(entries.get("offset", 0))
+        if size > room:
+            raise InputError(f"with {what} the file {_TOO_LARGE}")
+        load_external_data_for_tensor(tensor, str(folder))
+    except InputError:
+        raise
+    except (OSError, RuntimeError, TypeError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(f"{what} cannot be read: {error}") from error
+    tensor.data_location = onnx.TensorProto.DEFAULT
+    del tensor.external_data[:]
+    return size

@@ -1,0 +1,202 @@
+"""Convolutions and pooling."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from math import prod
+
+import numpy as np
+
+from outerbound.errors import InputError
+from outerbound.graph.formula import Array, Formula, moved, stored
+from outerbound.graph.program import Conv
+from outerbound.graph.terms import windows
+from outerbound.importer.builder import Value, Variable
+from outerbound.importer.limits import MOST_ENTRIES, MOST_NEURONS, check_size
+from outerbound.importer.node import Node, axes_of
+
+
+@dataclass(frozen=True)
+class _Geometry:
+    """Per spatial axis, in the order that `windows` takes them. `pads` are the zeros in front."""
+
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+    kernel: Sequence[int]
+    strides: Sequence[int]
+    pads: Sequence[int]
+    dilations: Sequence[int]
+
+
+def conv(node: Node) -> Value:
+    x, weight, groups = _operands(node)
+    if x.shape[1] != weight.shape[1] * groups or weight.shape[0] % groups:
+        raise InputError(f"weights of shape {weight.shape}, in {groups} group(s), do not fit {x.shape}")
+    return _convolve(node, x, weight, groups, _slide(node, x.shape[2:], weight.shape[2:])[0])
+
+
+def conv_transpose(node: Node) -> Value:
+    """Zeros between the input's entries, then a convolution with the kernel turned round."""
+    x, weight, groups = _operands(node)
+    if x.shape[1] != weight.shape[0] or weight.shape[0] % groups:
+        raise InputError(f"weights of shape {weight.shape}, in {groups} group(s), do not fit {x.shape}")
+    kernel, rank = weight.shape[2:], len(x.shape) - 2
+    strides, dilations, pads, auto_pad = _attributes(node, rank)
+    extra = _per_axis(node, "output_padding", rank, 0)
+    wanted = node.attribute("output_shape")
+    if wanted is None and auto_pad.startswith("SAME"):
+        wanted = [length * stride for length, stride in zip(x.shape[2:], strides, strict=True)]
+    spread = [(length - 1) * stride + 1 for length, stride in zip(x.shape[2:], strides, strict=True)]
+    outputs, fronts = [], []
+    for axis in range(rank):
+        reach = (kernel[axis] - 1) * dilations[axis]
+        full = spread[axis] + reach + extra[axis]
+        before, total = pads[axis], pads[axis] + pads[rank + axis]
+        if wanted is not None:
+            total = full - wanted[axis - rank]
+            before = max(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2, 0)
+            if total < 0 and auto_pad.startswith("SAME"):
+                raise InputError("runtimes disagree on auto_pad where the stride exceeds the kernel")
+        outputs.append(full - total)
+        fronts.append(reach - before)
+    check_size((x.shape[1], *spread))
+    neurons = np.full((*x.shape[:2], *spread), -1)
+    neurons[(..., *(slice(None, None, stride) for stride in strides))] = x.neurons
+    neurons = neurons[(..., *(slice(max(-front, 0), None) for front in fronts))]
+    if min(outputs) < 1 or neurons.size == 0:
+        raise InputError("the pads leave nothing of the input")
+
+    def turned(array: Array) -> Array:
+        grouped = np.flip(array, tuple(range(2, array.ndim))).reshape(groups, -1, *array.shape[1:])
+        return grouped.swapaxes(1, 2).reshape(-1, len(array) // groups, *kernel)
+
+    fronts = [max(front, 0) for front in fronts]
+    geometry = _Geometry(neurons.shape[2:], outputs, kernel, [1] * rank, fronts, dilations)
+    return _convolve(node, Variable(x.layer, neurons), moved(turned, weight), groups, geometry)
+
+
+def average_pool(node: Node) -> Value:
+    taps, geometry, padded = _pool(node, node.build.without_repeats(node.variable(0)))
+    counted = geometry
+    if node.attribute("count_include_pad", 0):
+        # With ceil_mode a window may reach past the padding, and that part does not count.
+        counted = _Geometry(padded, *astuple(geometry)[1:4], [0] * len(padded), geometry.dilations)
+    counts = (windows(*astuple(counted)) >= 0).sum(axis=1)
+    return node.build.weigh(taps, stored(counts.reshape(*geometry.outputs, 1)).reciprocal())
+
+
+def max_pool(node: Node) -> Value:
+    node.ignore("storage_order")  # of the indices, which are not supported
+    return node.build.maximum(_pool(node, node.variable(0))[0])
+
+
+def global_pool(node: Node) -> Value:
+    x = node.variable(0)
+    return _reduce(node, x, list(range(2, len(x.shape))), keep=True)
+
+
+def reduce(node: Node) -> Value:
+    x, axes = node.variable(0), node.integers(1, "axes")
+    keep = bool(node.attribute("keepdims", 1))
+    if node.attribute("noop_with_empty_axes", 0) and not axes:
+        return x
+    return _reduce(node, x, axes_of(axes or range(len(x.shape)), len(x.shape)), keep)
+
+
+def _reduce(node: Node, x: Variable, axes: list[int], keep: bool) -> Value:
+    shape = [1 if axis in axes else n for axis, n in enumerate(x.shape) if keep or axis not in axes]
+    x = node.build.without_repeats(x)
+    taps = x.view(lambda neurons: np.moveaxis(neurons, axes, range(-len(axes), 0)).reshape(*shape, -1))
+    if "Max" in node.proto.op_type:
+        return node.build.maximum(taps)
+    count = 1 if node.proto.op_type == "ReduceSum" else taps.shape[-1]
+    return node.build.weigh(taps, stored(1.0) if count == 1 else stored(count).reciprocal())
+
+
+def _operands(node: Node) -> tuple[Variable, Formula, int]:
+    x, weight, groups = node.variable(0), node.weight(1), node.attribute("group", 1)
+    if len(x.shape) not in (3, 4) or x.shape[0] != 1:
+        raise InputError(f"it takes one sample with 1 or 2 spatial axes, not a tensor of shape {x.shape}")
+    if len(weight.shape) != len(x.shape) or groups < 1 or 0 in weight.shape:
+        raise InputError(f"weights of shape {weight.shape}, in {groups} group(s), do not fit {x.shape}")
+    node.choice("kernel_shape", list(weight.shape[2:]))
+    return x, weight, groups
+
+
+def _convolve(node: Node, x: Variable, weight: Formula, groups: int, geometry: _Geometry) -> Variable:
+    channels = weight.shape[0]
+    bias = node.weight(2) if node.has(2) else stored(np.zeros(channels))
+    if bias.shape != (channels,):
+        raise InputError(f"a bias of shape {bias.shape} does not fit {channels} channels")
+    if prod(geometry.outputs) == 1 and groups == 1:
+        y = node.build.dense(_taps(x, geometry), weight.reshape(channels, -1), bias)
+    else:
+        inputs, outputs, kernel, strides, pads, dilations = (
+            (default, *values)[-2:]
+            for default, values in zip((1, 1, 1, 1, 0, 1), astuple(geometry), strict=True)
+        )
+        weight = weight.reshape(*weight.shape[:2], *kernel)
+        term = Conv(0, weight.value, inputs, outputs, strides, pads, dilations, groups, True, weight)
+        y = node.build.convolve(x.view(lambda neurons: neurons.reshape(1, -1, *inputs)), term, bias)
+    return y.view(lambda neurons: neurons.reshape(1, channels, *geometry.outputs))
+
+
+def _pool(node: Node, x: Variable) -> tuple[Variable, _Geometry, list[int]]:
+    if len(x.shape) < 3:
+        raise InputError(f"a tensor of shape {x.shape} has no spatial axes")
+    kernel = _per_axis(node, "kernel_shape", len(x.shape) - 2, 1)
+    geometry, padded = _slide(node, x.shape[2:], kernel, bool(node.attribute("ceil_mode", 0)))
+    taps = _taps(x, geometry)
+    if (taps.neurons < 0).all(axis=-1).any():
+        raise InputError("a window lies wholly in the padding")
+    return taps, geometry, padded
+
+
+def _taps(x: Variable, geometry: _Geometry) -> Variable:
+    """The neurons under each window, or -1: shape (batch, channels, *outputs, taps)."""
+    check_size((*x.shape[:2], *geometry.outputs, *geometry.kernel), MOST_ENTRIES // 2)
+    places = windows(*astuple(geometry)).reshape(*geometry.outputs, -1)
+    return x.view(lambda neurons: np.where(places >= 0, neurons.reshape(*x.shape[:2], -1)[:, :, places], -1))
+
+
+def _per_axis(node: Node, name: str, count: int, least: int) -> list[int]:
+    values: list[int] = node.attribute(name) or [least] * count
+    if len(values) != count or not all(least <= value <= MOST_NEURONS for value in values):
+        raise InputError(f"{name} must be {count} numbers from {least} to {MOST_NEURONS:,}, not {values}")
+    return values
+
+
+def _attributes(node: Node, rank: int) -> tuple[list[int], list[int], list[int], str]:
+    pads = _per_axis(node, "pads", 2 * rank, 0)
+    auto_pad = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    if auto_pad != "NOTSET" and any(pads):
+        raise InputError("it has both pads and auto_pad")
+    return _per_axis(node, "strides", rank, 1), _per_axis(node, "dilations", rank, 1), pads, auto_pad
+
+
+def _slide(
+    node: Node, inputs: Sequence[int], kernel: Sequence[int], ceil: bool = False
+) -> tuple[_Geometry, list[int]]:
+    """Where the windows lie, and the input's lengths with padding."""
+    strides, dilations, pads, auto_pad = _attributes(node, len(inputs))
+    outputs, fronts, padded = [], [], []
+    for axis, (length, stride) in enumerate(zip(inputs, strides, strict=True)):
+        span = (kernel[axis] - 1) * dilations[axis] + 1
+        before, total = pads[axis], pads[axis] + pads[len(inputs) + axis]
+        if auto_pad.startswith("SAME"):
+            total = (length - 1) // stride * stride + span - length
+            if total < -1:
+                raise InputError("runtimes disagree on auto_pad where the stride exceeds the kernel")
+            total = max(total, 0)
+            before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+        count, rest = divmod(length + total - span, stride)
+        # ceil_mode adds a last, partial window unless it would start in the padding.
+        if ceil and rest and (count + 1) * stride < length + before:
+            if auto_pad != "NOTSET":
+                raise InputError("runtimes disagree on ceil_mode together with auto_pad")
+            count += 1
+        if count < 0:
+            raise InputError(f"a kernel of shape {tuple(kernel)} does not fit into {tuple(inputs)}")
+        outputs.append(count + 1)
+        fronts.append(before)
+        padded.append(length + total)
+    return _Geometry(inputs, outputs, kernel, strides, fronts, dilations), padded
