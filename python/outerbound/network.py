@@ -150,17 +150,21 @@ class Network:
         if array.dtype.kind not in "fiub":
             raise InputError(f"the input must hold real numbers, not {array.dtype}")
         _check_samples(array.shape, self.input_shape)
-        dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+        dtype: type[np.floating[Any]] = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
         return np.ascontiguousarray(array, dtype).reshape(len(array), self.input_size)
 
     def _program(self, fold: bool = True, deployed: bool = False) -> Program:
         """Unfolded, a program names every ONNX tensor. A deployed one is never folded."""
-        from outerbound.graph import fold as folding
+        from outerbound.graph.deployed import with_float32_noise
+        from outerbound.graph.fold import fold as folded
 
+        if deployed and self._lowered.obstacle:
+            raise InputError(f"deployed=True cannot cover this model: {self._lowered.obstacle}")
         key = (fold and not deployed, deployed)
         if key not in self._programs:
             with nullcontext():
-                self._programs.setdefault(key, folding.fold(self._lowered.program))
+                derive = with_float32_noise if deployed else folded
+                self._programs.setdefault(key, derive(self._lowered.program))
         return self._programs[key]
 
     def _graph(self, fold: bool = True, deployed: bool = False) -> _core.Graph:

@@ -61,6 +61,8 @@ class Formula:
         return self.fixed and bool((self.value == number).all())
 
     def reshape(self, *shape: int) -> Formula:
+        if shape == self.shape:
+            return self
         return moved(lambda array: array.reshape(shape), self)
 
     def broadcast(self, shape: tuple[int, ...]) -> Formula:

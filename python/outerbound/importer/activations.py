@@ -35,12 +35,16 @@ def clip(node: Node) -> Value:
     if (lower, upper) == (0, np.inf):
         return relu(node)
     # Where the ends cross, ONNX lets the upper one win.
-    return node.build.activate(node.variable(0), "clip", np.array([min(lower, upper), upper]))
+    return _activate(node, "clip", np.array([min(lower, upper), upper]))
 
 
 def _leaky(node: Node, slopes: Array) -> Value:
     if not np.isfinite(slopes).all():
         raise InputError("a slope is NaN or infinite")
-    if ((slopes != 0) & (abs(slopes) < np.finfo(np.float32).tiny)).any():
-        node.obstacle = "a slope is subnormal"
-    return node.build.activate(node.variable(0), "leaky_relu", slopes)
+    return _activate(node, "leaky_relu", slopes)
+
+
+def _activate(node: Node, activation: str, parameters: Array) -> Value:
+    if ((parameters != 0) & (abs(parameters) < np.finfo(np.float32).tiny)).any():
+        node.obstacle = "it has a subnormal parameter"
+    return node.build.activate(node.variable(0), activation, parameters)

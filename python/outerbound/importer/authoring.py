@@ -11,6 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from outerbound.errors import InputError, check_choice
+from outerbound.extras import require
 from outerbound.graph.formula import Array
 
 _OPSET = 17
@@ -47,10 +48,7 @@ def model_from_layers(layers: Sequence[Any], input_shape: Sequence[int] | None) 
 
 
 def model_from_torch(module: Any, example: Any) -> bytes:
-    try:
-        import torch
-    except ImportError as error:
-        raise InputError("from_torch needs torch: pip install 'outerbound[torch]'") from error
+    torch = require("torch", "torch")
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"from_torch takes a torch.nn.Module, not {type(module).__name__}")
     modes = {part: part.training for part in module.modules()}
@@ -64,7 +62,7 @@ def model_from_torch(module: Any, example: Any) -> bytes:
             torch.onnx.export(
                 module,
                 (sample.to(like),),
-                file,  # type: ignore[arg-type]
+                file,
                 dynamo=False,
                 opset_version=_OPSET,
                 input_names=["input"],

@@ -198,6 +198,8 @@ def _attach_activations(program: Program) -> Program:
         if layer.activation == "identity" or copy.source == 0 or reading[copy.source] != [index]:
             continue
         source = layers[copy.source - 1]
+        if source.maximum and layer.activation == "leaky_relu":
+            continue  # deployed, its product needs noise, which the promise of a maximum rules out
         plain = isinstance(copy, Sparse) and is_range(copy.columns, len(source.bias))
         if (
             plain

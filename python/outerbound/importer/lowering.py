@@ -50,7 +50,7 @@ def lower(model: onnx.ModelProto) -> Lowered:
 def data_input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
     """The one input that is not a weight."""
     weights = {tensor.name for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in weights]
+    inputs: list[onnx.ValueInfoProto] = [value for value in graph.input if value.name not in weights]
     if len(inputs) != 1:
         raise InputError(f"it must have one input, not {len(inputs)}: {[value.name for value in inputs]}")
     return inputs[0]

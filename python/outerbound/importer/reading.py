@@ -55,7 +55,7 @@ def _parse(data: bytes, name: str) -> onnx.ModelProto:
     if len(data) > MOST_BYTES:
         raise InputError(f"{name} {_TOO_LARGE}")
     try:
-        model = onnx.ModelProto.FromString(data)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError as error:
         raise InputError(f"{name} is truncated or is not an ONNX model") from error
     if not model.HasField("graph") or not model.opset_import:

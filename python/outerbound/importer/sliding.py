@@ -1,8 +1,8 @@
 """Convolutions and pooling."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ from outerbound.importer.limits import MOST_ENTRIES, MOST_NEURONS, check_size
 from outerbound.importer.node import Node, axes_of
 
 
-@dataclass(frozen=True)
-class _Geometry:
+class _Geometry(NamedTuple):
     """Per spatial axis, in the order that `windows` takes them. `pads` are the zeros in front."""
 
     inputs: Sequence[int]
@@ -60,8 +59,8 @@ def conv_transpose(node: Node) -> Value:
         fronts.append(reach - before)
     check_size((x.shape[1], *spread))
     neurons = np.full((*x.shape[:2], *spread), -1)
-    neurons[(..., *(slice(None, None, stride) for stride in strides))] = x.neurons
-    neurons = neurons[(..., *(slice(max(-front, 0), None) for front in fronts))]
+    neurons[tuple(slice(None, None, stride) for stride in (1, 1, *strides))] = x.neurons
+    neurons = neurons[tuple(slice(max(-front, 0), None) for front in (0, 0, *fronts))]
     if min(outputs) < 1 or neurons.size == 0:
         raise InputError("the pads leave nothing of the input")
 
@@ -79,8 +78,8 @@ def average_pool(node: Node) -> Value:
     counted = geometry
     if node.attribute("count_include_pad", 0):
         # With ceil_mode a window may reach past the padding, and that part does not count.
-        counted = _Geometry(padded, *astuple(geometry)[1:4], [0] * len(padded), geometry.dilations)
-    counts = (windows(*astuple(counted)) >= 0).sum(axis=1)
+        counted = geometry._replace(inputs=padded, pads=[0] * len(padded))
+    counts = (windows(*counted) >= 0).sum(axis=1)
     return node.build.weigh(taps, stored(counts.reshape(*geometry.outputs, 1)).reciprocal())
 
 
@@ -131,8 +130,8 @@ def _convolve(node: Node, x: Variable, weight: Formula, groups: int, geometry: _
         y = node.build.dense(_taps(x, geometry), weight.reshape(channels, -1), bias)
     else:
         inputs, outputs, kernel, strides, pads, dilations = (
-            (default, *values)[-2:]
-            for default, values in zip((1, 1, 1, 1, 0, 1), astuple(geometry), strict=True)
+            (values[0] if len(values) == 2 else default, values[-1])
+            for default, values in zip((1, 1, 1, 1, 0, 1), geometry, strict=True)
         )
         weight = weight.reshape(*weight.shape[:2], *kernel)
         term = Conv(0, weight.value, inputs, outputs, strides, pads, dilations, groups, True, weight)
@@ -154,7 +153,7 @@ def _pool(node: Node, x: Variable) -> tuple[Variable, _Geometry, list[int]]:
 def _taps(x: Variable, geometry: _Geometry) -> Variable:
     """The neurons under each window, or -1: shape (batch, channels, *outputs, taps)."""
     check_size((*x.shape[:2], *geometry.outputs, *geometry.kernel), MOST_ENTRIES // 2)
-    places = windows(*astuple(geometry)).reshape(*geometry.outputs, -1)
+    places = windows(*geometry).reshape(*geometry.outputs, -1)
     return x.view(lambda neurons: np.where(places >= 0, neurons.reshape(*x.shape[:2], -1)[:, :, places], -1))
 
 

@@ -1,0 +1,102 @@
+"""Between a program's arrays and the model's initialisers: new values forward, gradients back.
+
+Both work on folded and unfolded programs. Constant nodes, the statistics of batch normalisation
+and the parameters of activations count as fixed.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from outerbound.graph.formula import Array, Formula, moved, steps, stored
+from outerbound.graph.layers import bias_of, settled, with_affine
+from outerbound.graph.program import Program
+from outerbound.graph.terms import weight_of, with_weight
+
+_OPERATIONS = {
+    "sum": Formula.__add__,
+    "product": Formula.__mul__,
+    "matmul": Formula.__matmul__,
+    "reciprocal": Formula.reciprocal,
+    "root": Formula.root,
+}
+
+
+def initialisers(program: Program) -> dict[str, Array]:
+    """The float64 values of the initialisers on which the weights and biases depend."""
+    return {step.name: step.value for step in steps(_formulas(program)) if step.name is not None}
+
+
+def refreshed(program: Program, values: Mapping[str, Array]) -> Program:
+    """The same layers for new values of some initialisers. Not for a deployed program."""
+    new: dict[Formula, Formula] = {}
+    with np.errstate(all="ignore"):
+        for step in steps(_formulas(program)):
+            operands = [new[operand] for operand in step.operands]
+            if step.name is not None and step.name in values:
+                new[step] = stored(np.reshape(values[step.name], step.shape), step.name)
+            elif all(a is b for a, b in zip(operands, step.operands, strict=True)):
+                new[step] = step
+            elif step.move is not None:
+                new[step] = moved(step.move, *operands)
+                if "places" in vars(step):
+                    vars(new[step])["places"] = step.places  # they depend on shapes alone
+            else:
+                new[step] = _OPERATIONS[step.operation](*operands)  # type: ignore[operator]
+        layers = [
+            layer
+            if layer.bias_origin is None
+            else settled(
+                with_affine(
+                    layer, (with_weight(t, new[weight_of(t)]) for t in layer.terms), new[bias_of(layer)]
+                )
+            )
+            for layer in program.layers
+        ]
+    return replace(program, layers=tuple(layers))
+
+
+def pull_back(gradients: Iterable[tuple[Formula | None, Array]]) -> dict[str, Array]:
+    """Gradients by initialiser, from pairs of a term's `origin` or a `bias_origin` and its gradient."""
+    totals: dict[Formula, Array] = {}
+
+    def add(formula: Formula, gradient: Array) -> None:
+        gradient = gradient.reshape(formula.shape)
+        totals[formula] = totals[formula] + gradient if formula in totals else gradient
+
+    for origin, gradient in gradients:
+        if origin is not None:
+            add(origin, gradient)
+    result = {}
+    for step in reversed(steps(list(totals))):
+        if step.name is not None:
+            result[step.name] = totals[step]
+        elif step.operands:
+            for operand, share in zip(step.operands, _shares(step, totals.pop(step)), strict=True):
+                add(operand, share)
+    return result
+
+
+def _formulas(program: Program) -> list[Formula]:
+    layers = [layer for layer in program.layers if layer.bias_origin is not None]
+    return [*map(bias_of, layers), *(weight_of(term) for layer in layers for term in layer.terms)]
+
+
+def _shares(step: Formula, gradient: Array) -> list[Array]:
+    """The gradient of each operand, given that of the result."""
+    values = [operand.value for operand in step.operands]
+    match step.operation:
+        case "sum":
+            return [gradient, gradient]
+        case "product":
+            return [gradient * values[1], gradient * values[0]]
+        case "matmul":
+            return [gradient @ values[1].swapaxes(-1, -2), values[0].swapaxes(-1, -2) @ gradient]
+        case "reciprocal":
+            return [-gradient * step.value**2]
+        case "root":
+            return [gradient / (2 * step.value)]
+    ends = np.cumsum([value.size for value in values])
+    sums = np.bincount(step.places.ravel(), gradient.ravel(), minlength=ends[-1] + 1)
+    return np.split(sums[1:], ends[:-1])
