@@ -4,6 +4,7 @@ from outerbound.errors import Error
 from outerbound.network import Network, load
 from outerbound.properties.property import Property
 from outerbound.properties.vnnlib import load_property
+from outerbound.verification import verify
 
 __version__ = "0.1.0"
 
@@ -13,4 +14,5 @@ __all__ = [
     "Property",
     "load",
     "load_property",
+    "verify",
 ]

@@ -132,6 +132,13 @@ def test_an_interval_without_a_float_keeps_its_decimal():
     assert Fraction("0.1") < inside < Fraction("0.1000000001")
 
 
+@pytest.mark.parametrize("end", ["1.7976931348623157e308", "-1.7976931348623157e308"])
+def test_a_decimal_next_to_the_largest_float_has_a_finite_enclosure(end):
+    point = box_of(version_one(1, 1, box=(end, end))).round_inward(np.zeros(1), np.float32)
+    (lower,), (upper,) = point.enclosure()
+    assert Fraction(lower) < Fraction(end) < Fraction(upper)
+
+
 def test_disjuncts_with_one_box_share_a_case():
     disjuncts = [f"(and (<= X_0 {end}) (>= Y_{j} 0))" for end in ("0.5", "0.50", "0") for j in (0, 1)]
     assert len(parse_property(version_one(1, 2, ("or", *disjuncts)))._cases) == 2

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from outerbound.graph.program import Floats
-from outerbound.properties.formula import Exact, Limit
+from outerbound.properties.formula import Exact, Limit, enclose
 
 
 class Point(NamedTuple):
@@ -21,9 +21,9 @@ class Point(NamedTuple):
         return Fraction(self.decimals.get(index, self.nearest[index]))
 
     def enclosure(self) -> tuple[Floats, Floats]:
-        lower, upper, loose = self.nearest.copy(), self.nearest.copy(), list(self.decimals)
-        lower[loose] = np.nextafter(lower[loose], -np.inf)
-        upper[loose] = np.nextafter(upper[loose], np.inf)
+        lower, upper = self.nearest.copy(), self.nearest.copy()
+        for index, value in self.decimals.items():
+            lower[index], upper[index], _ = enclose(value)
         return lower, upper
 
 

@@ -1,0 +1,103 @@
+"""Decide whether a candidate is a counterexample: over the reals, and in onnxruntime too."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from outerbound.graph.program import Floats
+from outerbound.network import Network
+from outerbound.properties.boxes import ExactBox, Point
+from outerbound.properties.compatibility import input_type
+from outerbound.properties.formula import Formula, holds
+
+_Ends = Floats | Sequence[Fraction]
+
+
+class Witness(NamedTuple):
+    point: Point
+    outputs: Floats
+
+
+class Replay:
+    """Keeps the first candidate that passes, and else the most telling reason why one did not."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.witness: Witness | None = None
+        self.objection = ""
+
+    def accept(self, box: ExactBox, formula: Formula, candidate: Floats) -> bool:
+        if not np.isfinite(candidate).all():
+            return False
+        point = box.round_inward(candidate.ravel(), input_type(self.network))
+        real = _holds(formula, point, *self._enclose(point))
+        if real is False:
+            self.objection = self.objection or "the best candidates are safe over the reals"
+            return False
+
+        try:
+            outputs = self._run(point)
+        except Exception as error:  # onnxruntime's errors share no other base.
+            self.objection = f"onnxruntime cannot replay a candidate: {error}"
+            return False
+        deployed = bool(_holds(formula, point, outputs, outputs))
+        if real is None and deployed:
+            real = self._decide_exactly(formula, point)
+
+        if real and deployed:
+            self.witness = self.witness or Witness(point, outputs)
+        elif real:
+            self.objection = "a candidate is unsafe over the reals, but not in onnxruntime"
+        elif deployed:
+            verb = "could not be confirmed" if real is None else "is safe"
+            self.objection = f"a candidate is unsafe in onnxruntime, but {verb} over the reals"
+        else:
+            self.objection = self.objection or "the best candidates are not unsafe in onnxruntime"
+        return bool(real and deployed)
+
+    def _enclose(self, point: Point) -> tuple[Floats, Floats]:
+        from outerbound.bounding import bounds
+        from outerbound.regions import Box
+
+        lower, upper = (end.reshape(1, *self.network.input_shape) for end in point.enclosure())
+        result = bounds(self.network, Box(lower, upper), method="ibp", dtype="float64", threads=1)
+        return result.lower.ravel(), result.upper.ravel()
+
+    def _decide_exactly(self, formula: Formula, point: Point) -> bool | None:
+        from outerbound.graph.exact import enclose_exactly
+
+        x = [point.exact(index) for index in range(self.network.input_size)]
+        return _holds(formula, point, *enclose_exactly(self.network, x))
+
+    def _run(self, point: Point) -> Floats:
+        with np.errstate(over="ignore"):
+            x = point.nearest.astype(input_type(self.network)).reshape(self.network._lowered.input_shape)
+        (outputs,) = self._session.run(None, {self._session.get_inputs()[0].name: x})
+        if not (np.isfinite(x).all() and np.isfinite(outputs).all()):
+            raise OverflowError("its input or an output is not finite")
+        return np.asarray(outputs, np.float64).ravel()
+
+    @cached_property
+    def _session(self) -> Any:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 4  # Failures come as exceptions.
+        model = self.network._model.SerializeToString()
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _holds(formula: Formula, point: Point, lower: _Ends, upper: _Ends) -> bool | None:
+    def interval(variable: int) -> tuple[Fraction, Fraction]:
+        if variable >= 0:
+            return point.exact(variable), point.exact(variable)
+        return Fraction(lower[~variable]), Fraction(upper[~variable])
+
+    try:
+        return holds(formula, interval)
+    except (OverflowError, ValueError):  # An output that matters is infinite or NaN.
+        return None
