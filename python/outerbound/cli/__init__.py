@@ -13,7 +13,11 @@ from outerbound.errors import Error
 
 # Name -> "module:attribute" within this package, in the order of the help page. A module is
 # imported only when its command runs, so that no command pays for another's libraries.
-COMMANDS: dict[str, str] = {}
+COMMANDS: dict[str, str] = {
+    "verify": "verify:verify",
+    "batch": "batch:batch",
+    "supports": "supports:supports",
+}
 
 BAD_INPUT = 2
 
