@@ -1,0 +1,111 @@
+#include "base/parallel.h"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <mutex>
+#include <string>
+
+#include "base/rounding.h"
+
+namespace outerbound {
+namespace {
+
+// libgomp's workers do not survive a fork, and a child that waits for them hangs.
+std::atomic<bool> forked = false;
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+int positive_variable(const char* name) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets any
+  return text == nullptr ? 0 : static_cast<int>(std::clamp(std::strtol(text, nullptr, 10), 0L, 4096L));
+}
+
+// The least quota, in cores, from this process's control group up to the root.
+double cgroup_cores() {
+  double least = kInfinity;
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const bool unified = line.starts_with("0::");
+    if (!unified && line.find(":cpu,") == std::string::npos && line.find(":cpu:") == std::string::npos)
+      continue;
+    const std::filesystem::path root = unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu";
+    auto group = std::filesystem::path(line.substr(line.find(':', line.find(':') + 1) + 1)).relative_path();
+    for (bool last = false; !last; group = group.parent_path()) {
+      last = group.empty();
+      double quota = 0;
+      double period = 0;
+      if (unified) {
+        std::ifstream(root / group / "cpu.max") >> quota >> period;
+      } else {
+        std::ifstream(root / group / "cpu.cfs_quota_us") >> quota;
+        std::ifstream(root / group / "cpu.cfs_period_us") >> period;
+      }
+      if (quota > 0 && period > 0) least = std::min(least, std::ceil(quota / period));
+    }
+  }
+  return least;
+}
+
+// The caller keeps polling while it waits, or one long task would make it deaf to Ctrl-C.
+void await(const std::atomic<std::int64_t>& unfinished, Control& control) {
+  const Deadline spin(0.002);
+  while (unfinished.load(std::memory_order_acquire) > 0) {
+    control.check();
+    if (spin.passed()) {
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    } else {
+      std::this_thread::yield();
+    }
+  }
+}
+
+}  // namespace
+
+int default_threads() {
+  if (const int asked = positive_variable("OMP_NUM_THREADS")) return asked;
+  static const double quota = cgroup_cores();
+  int threads = static_cast<int>(std::min<double>(omp_get_num_procs(), quota));
+  if (const int granted = positive_variable("SLURM_CPUS_PER_TASK")) threads = std::min(threads, granted);
+  return threads;
+}
+
+void run_tasks(std::int64_t count, int threads, Control& control, const Task& task) {
+  const int team = forked ? 1 : static_cast<int>(std::min<std::int64_t>(threads, count));
+  if (team <= 1) {
+    const DefaultFloats floats;
+    for (std::int64_t index = 0; index < count; ++index) {
+      control.check();
+      task(index, 0);
+    }
+    return;
+  }
+  std::atomic<std::int64_t> next = 0;
+  std::atomic<std::int64_t> unfinished = count;
+  std::exception_ptr failure;
+  std::mutex failure_lock;
+#pragma omp parallel num_threads(team)
+  try {
+    const DefaultFloats floats;
+    const int thread = omp_get_thread_num();
+    for (std::int64_t index = next++; index < count; index = next++) {
+      control.check();
+      task(index, thread);
+      --unfinished;
+    }
+    if (thread == 0) await(unfinished, control);
+  } catch (const Interrupted&) {
+    control.stop();
+  } catch (...) {
+    const std::lock_guard lock(failure_lock);
+    if (!failure) failure = std::current_exception();
+    control.stop();
+  }
+  if (failure) std::rethrow_exception(failure);
+  if (unfinished > 0) throw Interrupted();
+}
+
+}  // namespace outerbound

@@ -1,0 +1,222 @@
+#include "bounds/domain.h"
+
+#include <algorithm>
+
+#include "kernels/dispatch.h"
+
+namespace outerbound {
+namespace {
+
+template <class T>
+Extent<T> extent_between(T lower, T upper) {
+  // The margin covers the subtraction's rounding, and then the sum's in `magnitude`.
+  constexpr T kMargin = 1 + 2 * std::numeric_limits<T>::epsilon();
+  const T centre = lower / 2 + upper / 2;
+  const T radius = std::max(upper - centre, centre - lower) * kMargin;
+  return {centre, radius, (std::abs(centre) + radius) * kMargin};
+}
+
+}  // namespace
+
+template <class T>
+Domain<T>::Domain(const Graph& graph, const Weights<T>& weights, bool rigorous)
+    : layers(graph.last() + 1),
+      graph_(&graph),
+      weights_(&weights),
+      kernels_(&outerbound::kernels<T>()),
+      rigorous_(rigorous),
+      sum_gamma_(rigorous
+                     ? gamma<T>(4 * kNeuronsPerPartialSum) +
+                           gamma<double>(graph.neuron_count() / kNeuronsPerPartialSum + graph.last() + 16)
+                     : 0) {
+  int widest = 0;
+  for (int k = 0; k <= graph.last(); ++k) {
+    const int size = graph.layer(k).size();
+    LayerState<T>& layer = layers[k];
+    for (Buffer<T>* array : {&layer.lower, &layer.upper, &layer.error}) array->assign(padded(size), 0);
+    for (Buffer<int>* array : {&layer.rank, &layer.neuron, &layer.curved_index}) array->resize(size + 1);
+    layer.swept.resize(offset(size, 2));
+    layer.extents.resize(size);
+    layer.lines.resize(size);
+    layer.curved.reserve(size);
+    widest = std::max(widest, size);
+  }
+  sums_.resize(4 * padded(widest));
+}
+
+template <class T>
+void Domain<T>::start() {
+  LayerState<T>& input = layers.front();
+  const int size = graph_->input_size();
+  for (int i = 0; i < size; ++i) input.lower[i] = below<T>(region.lower[i]);
+  for (int i = 0; i < size; ++i) input.upper[i] = above<T>(region.upper[i]);
+  known_layers = 1;
+  overflowed = empty = false;
+  relax(0, std::nullopt);
+}
+
+// With m the sources' magnitudes, the n terms of a neuron's sum err by gamma_n (|W| m + |b|). A sweep
+// sums the same products by input instead, and loses gamma_(fan out) |W| m per unit of lambda.
+template <class T>
+void Domain<T>::interval_step(int k) {
+  const Layer& layer = graph_->layer(k);
+  const typename Weights<T>::OfLayer& numbers = weights_->layers[k];
+  LayerState<T>& state = layers[k];
+  const std::size_t stride = padded(layer.size()) / 16 * 16;
+  T* const sums = sums_.data();
+  std::fill_n(sums, 4 * stride, T{0});
+  double largest = 0;
+  double inputs = 0;
+  int fan_out = 0;
+  for (int t = 0; t < count_of(layer.terms); ++t) {
+    const Term& term = layer.terms[t];
+    const LayerState<T>& source = layers[term.source];
+    kernels_->interval_product({term.map.pattern<T>(), numbers.terms[t].transposed.data(), source.live_set(),
+                                source.extents.data(), sums, sums + stride, sums + 2 * stride,
+                                sums + 3 * stride});
+    largest = std::max(largest, source.largest_x);
+    inputs += source.live;
+    fan_out = std::max(fan_out, graph_->traits(term.source).fan_out);
+  }
+
+  // The computed |W| m may itself be too small by this factor.
+  const double growth = 1 + gamma_of(graph_->traits(k).fan_in + 16.0);
+  state.rounding_share = kernels_->interval_ends({
+      .count = layer.size(),
+      .centre = sums,
+      .radius = sums + stride,
+      .magnitude = sums + 2 * stride,
+      .terms = sums + 3 * stride,
+      .bias = numbers.bias.data(),
+      .bias_noise = numbers.bias_noise.data(),
+      .relative_noise = above<T>(layer.noise.relative),
+      .noise_per_term = above<T>(kTiny<T> + kUnderflow<T> * largest),
+      .shared_noise = layer.noise.floor > 0 ? above<T>(step_up(layer.noise.floor * inputs * largest)) : 0,
+      .noise_growth = rigorous_ ? above<T>(growth) : 0,
+      .unit = rigorous_ ? above<T>(kUnit<T> * growth * growth) : 0,
+      .sweep_gamma = above<T>(gamma_of(fan_out + 8.0) * growth),
+      .bias_gamma = above<T>(sum_gamma_ + gamma_of(8)),
+      .intersect = k < known_layers,
+      .lower = state.lower.data(),
+      .upper = state.upper.data(),
+      .error = state.error.data(),
+  });
+  if (layer.maximum) take_maxima(k);
+  for (int j = 0; layer.noise.limit < kInfinity && j < layer.size(); ++j) {
+    const double size =
+        (static_cast<double>(sums[2 * stride + j]) + std::abs(numbers.bias[j])) * growth + state.error[j];
+    overflowed |= !(size < layer.noise.limit);
+  }
+  std::ranges::fill(state.swept, 0);
+  known_layers = std::max(known_layers, k + 1);
+}
+
+template <class T>
+void Domain<T>::take_maxima(int k) {
+  const auto& [source, first, second] = graph_->layer(k).maximum.value();
+  for (int j = 0; j < count_of(first); ++j) {
+    const Range a = range_of_x(source, first[j]);
+    const Range b = range_of_x(source, second[j]);
+    layers[k].lower[j] = below<T>(std::max(a.lower, b.lower));
+    layers[k].upper[j] = above<T>(std::max(a.upper, b.upper));
+  }
+}
+
+template <class T>
+Range Domain<T>::range_of_x(int k, int j) const {
+  return graph_->layer(k).activation->range(j, layers[k].lower[j], layers[k].upper[j]);
+}
+
+template <class T>
+void Domain<T>::restrict(int k, int j, double lower, double upper) {
+  layers[k].lower[j] = std::max(layers[k].lower[j], below<T>(lower));
+  layers[k].upper[j] = std::min(layers[k].upper[j], above<T>(upper));
+}
+
+template <class T>
+T Domain<T>::intercept(const Touch& touch, Side side) const {
+  const double sign = side == Side::kLower ? 1 : -1;
+  const double t = sign * touch.intercept;
+  return static_cast<T>(sign) * below<T>(t - sum_gamma_ * std::abs(t));
+}
+
+template <class T>
+Lines<T> Domain<T>::lines(int k, int j, double l, double u, SlopeRule rule) const {
+  const Activation& f = *graph_->layer(k).activation;
+  if (!std::isfinite(u - l)) {
+    const Range x = f.range(j, l, u);
+    return {0, 0, intercept({x.lower, l}, Side::kLower), intercept({x.upper, u}, Side::kUpper)};
+  }
+  // The intercepts belong to the slopes as stored.
+  const auto lower = static_cast<T>(f.slope(j, l, u, Side::kLower, rule).value);
+  const auto upper = static_cast<T>(f.slope(j, l, u, Side::kUpper, rule).value);
+  return {lower, upper, intercept(f.touch(j, lower, l, u, Side::kLower), Side::kLower),
+          intercept(f.touch(j, upper, l, u, Side::kUpper), Side::kUpper)};
+}
+
+template <class T>
+void Domain<T>::relax(int k, std::optional<SlopeRule> rule) {
+  const Activation& f = *graph_->layer(k).activation;
+  LayerState<T>& state = layers[k];
+  const int size = graph_->layer(k).size();
+  const T* const lower = state.lower.data();
+  const T* const upper = state.upper.data();
+  // Inputs stay live even at zero, so that a linear bound has their true coefficients.
+  const T zero_up_to = k == 0 ? std::numeric_limits<T>::quiet_NaN() : below<T>(f.shortcuts.zero_up_to);
+  const Range identity = f.shortcuts.identity;
+  const bool zero_is_dead = k > 0 && f.is_identity();
+
+  int live = 0;
+  bool crossed = false;
+  for (int j = 0; j < size; ++j) {
+    state.rank[j] = live;
+    state.neuron[live] = j;
+    live +=
+        static_cast<int>(!((upper[j] <= zero_up_to) | (zero_is_dead & (upper[j] == 0) & (lower[j] == 0))));
+    crossed |= lower[j] > upper[j];
+  }
+  state.rank[size] = state.live = live;
+  empty |= crossed;
+
+  state.curved.clear();
+  T largest_z = 0;
+  T largest_x = 0;
+  for (int slot = 0; slot < live; ++slot) {
+    const int j = state.neuron[slot];
+    const T l = lower[j];
+    const T u = std::max(l, upper[j]);
+    Range x{l, u};
+    state.curved_index[slot] = -1;
+    if (l >= identity.lower && u <= identity.upper) {
+      state.lines[slot] = {1, 1, 0, 0};
+      state.extents[slot] = extent_between(l, u);
+    } else {
+      x = f.range(j, l, u);
+      state.extents[slot] = extent_between(below<T>(x.lower), above<T>(x.upper));
+      if (rule) state.lines[slot] = lines(k, j, l, u, *rule);
+      if (rule && !f.is_straight(j, l, u) && std::isfinite(u - l)) {
+        state.curved_index[slot] = count_of(state.curved);
+        state.curved.push_back(j);
+      }
+    }
+    largest_z = std::max(largest_z, std::max(-l, u));
+    largest_x = std::max(largest_x, static_cast<T>(std::max(-x.lower, x.upper)));
+  }
+  state.largest_x = 2.0 * largest_x;
+  // Each lambda may underflow, which counts times z, and so may each term of a nu, times x.
+  const double per_neuron =
+      2 * kUnderflow<T> * largest_z + graph_->traits(k).fan_out * kUnderflow<T> * state.largest_x;
+  state.underflow = rigorous_ ? (live + 1) * (per_neuron + kTiny<T>) : 0;
+}
+
+template <class T>
+double Domain<T>::rounding_share() const {
+  double share = 0;
+  for (const LayerState<T>& layer : layers) share += layer.rounding_share;
+  return share < 1 ? share : 1;
+}
+
+template class Domain<float>;
+template class Domain<double>;
+
+}  // namespace outerbound

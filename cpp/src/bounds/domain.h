@@ -1,0 +1,82 @@
+// What is known about one region: per-neuron bounds and the relaxation that follows from them.
+// It is plain data, so a copy is a snapshot, and assigning one to another allocates nothing.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "bounds/region.h"
+#include "graph/graph.h"
+
+namespace outerbound {
+
+template <class T>
+struct LayerState {
+  // By neuron: bounds of z, and what a unit of lambda costs in rounding when a sweep passes through.
+  Buffer<T> lower, upper, error;
+  // By end: whether a sweep, not the interval step, gave it.
+  Buffer<std::uint8_t> swept;
+
+  // A neuron is dead if x = 0 throughout, and curved if no single line describes it.
+  int live = 0;
+  Buffer<int> rank;                  // by neuron
+  Buffer<int> neuron, curved_index;  // by slot, like the next two
+  Buffer<Extent<T>> extents;
+  Buffer<Lines<T>> lines;
+  std::vector<int> curved;  // their neurons
+
+  double largest_x = 0;
+  double underflow = 0;  // the most that underflow in this layer can change any sweep's bound
+  double rounding_share = 0;
+
+  Live live_set() const { return {neuron.data(), rank.data()}; }
+  bool is_live(int j) const { return rank[j + 1] > rank[j]; }
+};
+
+template <class T>
+class Domain {
+ public:
+  // Without `rigorous` the rounding terms are left out, which suits training alone.
+  Domain(const Graph& graph, const Weights<T>& weights, bool rigorous = true);
+
+  // Forgets everything but the region, which the caller fills first.
+  void start();
+  // Bounds layer k's z from its sources' x, and intersects that with what was known.
+  void interval_step(int k);
+  // Derives layer k's live neurons and their extents from its bounds, and the lines if given a rule.
+  void relax(int k, std::optional<SlopeRule> rule);
+  // Intersects one neuron's bounds with [lower, upper]. Call relax() afterwards.
+  void restrict(int k, int j, double lower, double upper);
+
+  // A line's rigorous intercept, moved outward by what summing it in a sweep may lose.
+  T intercept(const Touch& touch, Side side) const;
+  Lines<T> lines(int k, int j, double l, double u, SlopeRule rule) const;
+  Range range_of_x(int k, int j) const;
+
+  const Graph& graph() const { return *graph_; }
+  const Weights<T>& weights() const { return *weights_; }
+  const Kernels<T>& kernels() const { return *kernels_; }
+  // Bounds the relative error of the sums that make up a sweep's result.
+  double sum_gamma() const { return sum_gamma_; }
+  // An estimate of how much of the bounds' looseness is rounding, between 0 and 1.
+  double rounding_share() const;
+
+  Region region;
+  std::vector<LayerState<T>> layers;
+  int known_layers = 0;     // those before this one have bounds
+  bool overflowed = false;  // a layer may pass its limit, so no bound holds
+  bool empty = false;       // the bounds contradict each other, so no input meets the restrictions
+
+ private:
+  double gamma_of(double roundings) const { return rigorous_ ? gamma<T>(roundings) : 0; }
+  void take_maxima(int k);
+
+  const Graph* graph_;
+  const Weights<T>* weights_;
+  const Kernels<T>* kernels_;
+  bool rigorous_;
+  double sum_gamma_;
+  Buffer<T> sums_;
+};
+
+}  // namespace outerbound

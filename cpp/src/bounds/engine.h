@@ -1,0 +1,83 @@
+// Bounds one region: the neurons layer by layer, and then any rows on the output.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "base/control.h"
+#include "bounds/duals.h"
+
+namespace outerbound {
+
+// The linear methods differ only in where they sweep and with which lines.
+struct Effort {
+  bool sweep_neurons = true;
+  bool sweep_outputs = true;
+  SlopeRule rule = SlopeRule::kLeastArea;
+  int neuron_steps = 0;  // of slope optimisation
+  int output_steps = 0;
+  bool every_neuron = false;  // not only those whose relaxation depends on it
+};
+
+inline constexpr Effort kIbp{.sweep_neurons = false, .sweep_outputs = false};
+inline constexpr Effort kCrownIbp{.sweep_neurons = false};
+inline constexpr Effort kWongKolter{.rule = SlopeRule::kParallel};
+inline constexpr Effort kCrown{};
+inline constexpr Effort kAlphaCrown{.neuron_steps = 6, .output_steps = 30};
+
+// By the method's public name.
+Effort effort_of(std::string_view method);
+
+// The best that any call has found for each row, so that methods can follow one another.
+struct RowBounds {
+  std::vector<double> lower;
+  std::vector<double> rounding;  // the part of the last sweep's bound that was given up to it
+  // If `with_planes`: row >= slopes . x + intercept on the region, with slopes as (row, input).
+  std::vector<double> slopes, intercepts, plane_lower;
+
+  void reset(int rows, int inputs, bool with_planes);
+  bool has_planes() const { return !intercepts.empty(); }
+};
+
+struct EngineOptions {
+  int threads = 1;  // which share the blocks of rows
+  bool rigorous = true;
+};
+
+template <class T>
+class Engine {
+ public:
+  Engine(const Graph& graph, const Weights<T>& weights, Control& control, EngineOptions options = {});
+
+  // Fill domain.region and call domain.start() first. Bounds from earlier calls are kept and tightened.
+  void bound_neurons(const Effort& effort, int first_layer = 1);
+  void bound_layer(int k, const Effort& effort);
+  // Raises the bounds of `members`. Slopes are optimised no further once a whole block is above `goal`.
+  void bound_rows(const Rows& rows, std::span<const int> members, const Effort& effort, RowBounds& bounds,
+                  double goal = kInfinity);
+
+  int max_lanes() const { return domain.kernels().max_vectors * domain.kernels().vector_lanes; }
+  // Cuts ascending ends of layer k into the blocks that are quickest, and returns their boundaries.
+  std::span<const int> blocks_of(int k, std::span<const int> ends);
+
+  Domain<T> domain;
+  // After it, remaining sweeps for neurons and optimisation steps are skipped; the bounds stay valid.
+  Deadline deadline;
+
+ private:
+  struct Workspace {
+    Sweep<T> sweep;
+    Duals<T> duals;
+  };
+
+  void choose_ends(int k, const Effort& effort);
+  bool curved_before(int k) const;
+  template <class Report>
+  void optimise(Workspace& workspace, const RowBlock& block, int steps, Report report);
+
+  Control& control_;
+  std::vector<Workspace> workspaces_;
+  std::vector<int> ends_, boundaries_;
+};
+
+}  // namespace outerbound

@@ -1,0 +1,264 @@
+#include "bounds/sweep.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace outerbound {
+
+template <class T>
+Sweep<T>::Sweep(const Graph& graph) : traces_(graph.last() + 1) {
+  for (int k = 0; k <= graph.last(); ++k) {
+    const int size = graph.layer(k).size();
+    traces_[k].reached.resize(size / 64 + 1);
+    traces_[k].neuron.resize(size);
+    traces_[k].slot.resize(size);
+  }
+}
+
+template <class T>
+void Sweep<T>::backward(const Domain<T>& domain, const RowBlock& block, const SweepOptions<T>& options) {
+  const int width = domain.kernels().vector_lanes;
+  for (int k = 0; k <= start_; ++k) traces_[k].count = 0;
+  domain_ = &domain;
+  options_ = options;
+  options_.record |= options.lane_lines != nullptr;
+  rows_ = count_of(block.members);
+  lanes_ = (rows_ + width - 1) / width * width;
+  kernels_ = &domain.kernels().blocks[lanes_ / width - 1];
+  start_ = block.layer;
+  top_ = block.rows != nullptr ? start_ : start_ - 1;
+  value_.fill(0);
+  rounding_.fill(0);
+  for (int k = 0; k <= top_; ++k) scratch(traces_[k].coefficients, offset(domain.layers[k].live, lanes_));
+  block.rows != nullptr ? seed_rows(block) : seed_ends(block);
+
+  double underflow = kTiny<T>;
+  for (int k = top_; k >= 0; --k) {
+    const Layer& layer = domain.graph().layer(k);
+    const LayerState<T>& state = domain.layers[k];
+    Trace& trace = traces_[k];
+    collect_support(k);
+    trace.ended =
+        k == 0 || (options.stop_at_activations && (!layer.activation->is_identity() || layer.maximum));
+    if (trace.count == 0) continue;
+    underflow += state.underflow;
+    if (!trace.ended) {
+      kernels_->relax(crossing(k), state.error.data(), trace.coefficients.data(), value_.data(),
+                      rounding_.data());
+      scatter(k);
+    } else if (k > 0) {
+      kernels_->concretise(trace.support(), state.extents.data(), above<T>(domain.sum_gamma()),
+                           trace.coefficients.data(), value_.data());
+    }
+  }
+  for (int lane = 0; lane < rows_; ++lane)
+    rounding_[lane] = (rounding_[lane] + underflow) * (1 + 2 * domain.sum_gamma());
+  finish();
+}
+
+template <class T>
+void Sweep<T>::seed_rows(const RowBlock& block) {
+  const LayerState<T>& state = domain_->layers[start_];
+  Trace& trace = traces_[start_];
+  for (int lane = 0; lane < rows_; ++lane) {
+    for (const auto [output, weight] : (*block.rows)[block.members[lane]]) {
+      if (!state.is_live(output)) continue;
+      const int slot = state.rank[output];
+      T* const coefficients = &trace.coefficients[offset(slot, lanes_)];
+      const std::uint64_t bit = std::uint64_t{1} << (slot % 64);
+      if ((trace.reached[slot / 64] & bit) == 0) std::fill_n(coefficients, lanes_, T{0});
+      trace.reached[slot / 64] |= bit;
+      coefficients[lane] = static_cast<T>(weight);
+      const double lost = std::abs(weight - coefficients[lane]);
+      if (lost != 0)
+        rounding_[lane] = step_up(rounding_[lane] + step_up(lost * state.extents[slot].magnitude));
+    }
+  }
+}
+
+template <class T>
+void Sweep<T>::seed_ends(const RowBlock& block) {
+  Trace& trace = traces_[start_];
+  T* const coefficients = scratch(trace.coefficients, offset(rows_, lanes_));
+  trace.ended = false;
+  for (int lane = 0; lane < rows_; ++lane) {
+    const int j = neuron_of(block.members[lane]);
+    if (trace.count == 0 || trace.neuron[trace.count - 1] != j) {
+      std::fill_n(coefficients + offset(trace.count, lanes_), lanes_, T{0});
+      trace.neuron[trace.count] = j;
+      trace.slot[trace.count] = trace.count;
+      ++trace.count;
+    }
+    const T sign = is_upper(block.members[lane]) ? -1 : 1;
+    coefficients[offset(trace.count - 1, lanes_) + lane] = sign;
+    value_[lane] = sign * domain_->weights().layers[start_].bias[j];
+    rounding_[lane] = domain_->layers[start_].error[j];
+  }
+  scatter(start_);
+}
+
+// Lists the slots that the later layers reached, and clears their bits for the next sweep.
+template <class T>
+void Sweep<T>::collect_support(int k) {
+  Trace& trace = traces_[k];
+  const int* const neuron = domain_->layers[k].neuron.data();
+  int count = 0;
+  for (int word = 0; word <= domain_->layers[k].live / 64; ++word) {
+    for (std::uint64_t bits = std::exchange(trace.reached[word], 0); bits != 0; bits &= bits - 1) {
+      const int slot = word * 64 + std::countr_zero(bits);
+      trace.slot[count] = slot;
+      trace.neuron[count++] = neuron[slot];
+    }
+  }
+  trace.count = count;
+}
+
+template <class T>
+Crossing<T> Sweep<T>::crossing(int k) {
+  const LayerState<T>& state = domain_->layers[k];
+  return {.support = traces_[k].support(),
+          .lines = state.lines.data(),
+          .curved = state.curved_index.data(),
+          .bias = domain_->weights().layers[k].bias.data(),
+          .lanes = options_.lane_lines != nullptr ? options_.lane_lines[k] : LaneLines<T>{},
+          .nu = options_.record ? scratch(traces_[k].nu, offset(count_of(state.curved), lanes_)) : nullptr};
+}
+
+template <class T>
+Product<T> Sweep<T>::product(int k, int term, T* outputs, T* inputs) {
+  const Term& own = domain_->graph().layer(k).terms[term];
+  return {.pattern = own.map.pattern<T>(),
+          .weights = domain_->weights().layers[k].terms[term].rows.data(),
+          .rows = traces_[k].support(),
+          .outputs = outputs,
+          .live = domain_->layers[own.source].live_set(),
+          .inputs = inputs,
+          .reached = traces_[own.source].reached.data()};
+}
+
+template <class T>
+void Sweep<T>::scatter(int k) {
+  const std::vector<Term>& terms = domain_->graph().layer(k).terms;
+  for (int t = 0; t < count_of(terms); ++t) {
+    kernels_->scatter(
+        product(k, t, traces_[k].coefficients.data(), traces_[terms[t].source].coefficients.data()));
+  }
+}
+
+template <class T>
+double Sweep<T>::settle(double value, int lane) const {
+  return domain_->overflowed ? -kInfinity : below<double>(step_down(value - step_up(rounding_[lane])));
+}
+
+// A clipped ball lies in both its box and its ball, so each row takes the better of the two.
+template <class T>
+void Sweep<T>::finish() {
+  PerLane over_box = value_;
+  kernels_->concretise(traces_[0].support(), domain_->layers[0].extents.data(),
+                       above<T>(domain_->sum_gamma()), traces_[0].coefficients.data(), over_box.data());
+  for (int lane = 0; lane < rows_; ++lane) bound_[lane] = settle(over_box[lane], lane);
+  ball_won_.fill(false);
+  if (domain_->region.is_box() || traces_[0].count == 0) return;
+  PerLane minimum;
+  minimum_over_ball(minimum);
+  for (int lane = 0; lane < rows_; ++lane) {
+    const double over_ball = settle(step_down(value_[lane] + minimum[lane]), lane);
+    ball_won_[lane] = over_ball > bound_[lane];
+    bound_[lane] = std::max(bound_[lane], over_ball);
+  }
+}
+
+template <class T>
+double Sweep<T>::plane(int lane, std::span<double> slopes) const {
+  const Trace& input = traces_[0];
+  std::ranges::fill(slopes, 0);
+  if (bound_[lane] == -kInfinity) return -kInfinity;
+  for (int i = 0; i < input.count; ++i)
+    slopes[input.neuron[i]] = input.coefficients[offset(input.slot[i], lanes_) + lane];
+  return settle(value_[lane], lane);
+}
+
+template <class T>
+void Sweep<T>::adjoint() {
+  for (int k = 0; k <= top_; ++k) {
+    const LayerState<T>& state = domain_->layers[k];
+    const std::vector<Term>& terms = domain_->graph().layer(k).terms;
+    Trace& trace = traces_[k];
+    T* const values = scratch(trace.values, offset(state.live, lanes_));
+    if (trace.ended) {
+      kernels_->minimise(trace.support(), state.extents.data(), trace.coefficients.data(), values);
+      for (int lane = 0; k == 0 && lane < rows_; ++lane) {
+        if (ball_won_[lane]) minimise_over_ball(lane);
+      }
+      continue;
+    }
+    kernels_->fill(trace.support(), domain_->weights().layers[k].bias.data(), values);
+    for (int t = 0; t < count_of(terms); ++t)
+      kernels_->gather(product(k, t, values, traces_[terms[t].source].values.data()));
+    kernels_->follow(crossing(k), values, scratch(trace.z, offset(count_of(state.curved), lanes_)));
+  }
+}
+
+// The minimum of nu . x over a ball is nu . centre - radius |nu|_q.
+template <class T>
+void Sweep<T>::minimum_over_ball(PerLane& minimum) {
+  const Trace& input = traces_[0];
+  const Region& region = domain_->region;
+  const double q = region.dual_norm();
+  const int rows = rows_;
+  PerLane dot{};
+  PerLane size{};
+  PerLane largest{};
+  PerLane powers{};
+  largest.fill(kTiny<double>);
+  for (int i = 0; i < input.count; ++i) {
+    const T* const nu = &input.coefficients[offset(input.slot[i], lanes_)];
+    const double centre = region.centre[input.neuron[i]];
+    for (int lane = 0; lane < rows; ++lane) {
+      dot[lane] += nu[lane] * centre;
+      size[lane] += std::abs(nu[lane] * centre);
+      largest[lane] = std::max<double>(largest[lane], std::abs(nu[lane]));
+    }
+  }
+  // Dividing by the largest entry keeps the powers from overflowing or all vanishing.
+  for (int i = 0; q < kInfinity && i < input.count; ++i) {
+    const T* const nu = &input.coefficients[offset(input.slot[i], lanes_)];
+    for (int lane = 0; q == 2 && lane < rows; ++lane)
+      powers[lane] += nu[lane] / largest[lane] * (nu[lane] / largest[lane]);
+    for (int lane = 0; q != 2 && lane < rows; ++lane)
+      powers[lane] += std::pow(std::abs(nu[lane]) / largest[lane], q);
+  }
+  // The root undoes what the power does to an entry's error; 64 covers pow() itself.
+  const double error = gamma<double>(input.count + 64.0) + domain_->sum_gamma() * kUnit<double> / kUnit<T>;
+  for (int lane = 0; lane < rows; ++lane) {
+    dual_length_[lane] = largest[lane] * (q < kInfinity ? std::pow(std::max(powers[lane], 1.0), 1 / q) : 1);
+    const double reach = region.radius * dual_length_[lane];
+    minimum[lane] = dot[lane] - (reach + error * (size[lane] + reach) + kTiny<double>);
+  }
+}
+
+template <class T>
+void Sweep<T>::minimise_over_ball(int lane) {
+  Trace& input = traces_[0];
+  const Region& region = domain_->region;
+  const double q = region.dual_norm();
+  bool spent = false;
+  for (int i = 0; i < input.count; ++i) {
+    const std::ptrdiff_t place = offset(input.slot[i], lanes_) + lane;
+    const double share = std::abs(input.coefficients[place]) / dual_length_[lane];
+    double step = share;
+    if (q == kInfinity) {
+      step = share == 1 && !std::exchange(spent, true) ? 1 : 0;
+    } else if (q != 2) {
+      step = std::pow(share, q - 1);
+    }
+    input.values[place] = static_cast<T>(region.centre[input.neuron[i]] -
+                                         std::copysign(region.radius * step, input.coefficients[place]));
+  }
+}
+
+template class Sweep<float>;
+template class Sweep<double>;
+
+}  // namespace outerbound

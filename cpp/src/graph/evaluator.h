@@ -1,0 +1,52 @@
+// The network itself at a block of points, one per lane, and the gradient by the input.
+// This is plain floating point, on the kernels of the sweeps.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace outerbound {
+
+template <class T>
+class Evaluator {
+ public:
+  Evaluator(const Graph& graph, const Weights<T>& weights);
+
+  int max_points() const { return kernels_.max_vectors * kernels_.vector_lanes; }
+  // Starts a block and zeroes its inputs. Arrays are (neuron, lane), with at least `points` lanes.
+  void begin(int points);
+  int lanes() const { return vectors_ * kernels_.vector_lanes; }
+
+  // A layer's x. Fill layer 0 before forward().
+  T* values(int layer) { return layers_[layer].values.data(); }
+  void forward(bool keep_derivatives = false);
+
+  // Fill the last layer with the gradient by the output before backward(), which needs the derivatives.
+  // Afterwards a layer holds the gradient by its z, and layer 0, if asked for, that by the input.
+  T* gradients(int layer) {
+    return scratch(layers_[layer].gradients, offset(graph_.layer(layer).size(), lanes()));
+  }
+  void backward(bool to_input = true);
+
+ private:
+  struct State {
+    Buffer<T> values, derivatives, gradients;
+    std::vector<std::uint64_t> reached;
+  };
+
+  Product<T> product(int layer, int term, T* outputs, T* inputs);
+  Support everything(int layer) const {
+    return {graph_.layer(layer).size(), counting_.data(), counting_.data()};
+  }
+
+  const Graph& graph_;
+  const Weights<T>& weights_;
+  const Kernels<T>& kernels_;
+  std::vector<State> layers_;
+  std::vector<int> counting_;
+  int vectors_ = 1;
+};
+
+}  // namespace outerbound

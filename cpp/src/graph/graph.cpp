@@ -1,0 +1,95 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "ops/ops.h"
+
+namespace outerbound {
+namespace {
+
+bool all_finite(const std::vector<double>& values) {
+  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
+}
+
+void check(const Layer& layer, std::span<const Layer> earlier) {
+  const auto size_of = [&](int source) {
+    require(source >= 0 && source < count_of(earlier), "a layer reads one that does not precede it");
+    return earlier[source].size();
+  };
+  require(layer.size() > 0 && layer.activation != nullptr, "a layer needs neurons and an activation");
+  require(all_finite(layer.bias), "a bias is NaN or not finite");
+  for (const Term& term : layer.terms) {
+    require(term.map.inputs == size_of(term.source), "a layer's weights do not fit its input");
+    require(term.map.outputs() == layer.size(), "a layer's weights do not fit its bias");
+    require(all_finite(term.map.weights), "a weight is NaN or not finite");
+  }
+  const Noise& noise = layer.noise;
+  require(noise.absolute.empty() || count_of(noise.absolute) == layer.size(),
+          "a layer's noise does not fit it");
+  require(noise.relative >= 0 && noise.floor >= 0 && noise.limit >= 0 &&
+              std::ranges::all_of(noise.absolute, [](double value) { return value >= 0; }),
+          "a layer's noise is negative or NaN");
+  if (!layer.maximum) return;
+  for (const std::vector<int>* side : {&layer.maximum->first, &layer.maximum->second}) {
+    const int size = size_of(layer.maximum->source);
+    require(count_of(*side) == layer.size() &&
+                std::ranges::all_of(*side, [&](int j) { return j >= 0 && j < size; }),
+            "a maximum reads neurons that do not exist");
+  }
+}
+
+// Adds each input's number of entries to `uses`, which holds differences between neighbours.
+void count_uses(const LinearMap& map, std::vector<std::int64_t>& uses) {
+  for (const Run& run : map.runs) {
+    uses[run.begin] += map.height;
+    uses[run.end] -= map.height;
+  }
+}
+
+int most_uses(std::vector<std::int64_t> uses) {
+  std::partial_sum(uses.begin(), uses.end(), uses.begin());
+  return static_cast<int>(
+      std::min<std::int64_t>(std::ranges::max(uses), std::numeric_limits<int>::max() / 2));
+}
+
+}  // namespace
+
+Graph::Graph(int input_size, std::vector<Layer> layers) {
+  require(input_size > 0, "a network needs at least one input");
+  layers_.reserve(layers.size() + 1);
+  layers_.emplace_back().bias.resize(input_size);
+  layers_.front().activation = make_identity();
+  for (Layer& layer : layers) {
+    check(layer, layers_);
+    layers_.push_back(std::move(layer));
+  }
+  derive_traits();
+}
+
+void Graph::derive_traits() {
+  traits_.resize(layers_.size());
+  std::vector<std::vector<std::int64_t>> uses;
+  for (int k = 0; k <= last(); ++k) {
+    const Layer& layer = layers_[k];
+    Traits& traits = traits_[k];
+    neuron_count_ += layer.size();
+    uses.emplace_back(layer.size() + 1);
+    for (const Term& term : layer.terms) {
+      const Traits& source = traits_[term.source];
+      count_uses(term.map, uses[term.source]);
+      traits.fan_in += term.map.width;
+      traits.affine_in_input &= source.affine_in_input && layers_[term.source].activation->is_identity();
+      traits.exact_on_boxes &= source.keeps_boxes && layer.terms.size() == 1;
+      const double share = term.map.width > 1 ? static_cast<double>(term.map.width) / term.map.inputs : 0;
+      traits.reach = std::clamp(source.reach + std::sqrt(share), traits.reach, 1.0);
+    }
+    if (k == 0) continue;
+    traits.keeps_boxes = traits.exact_on_boxes && layer.activation->is_identity() && traits.fan_in == 1 &&
+                         most_uses(uses[layer.terms.front().source]) <= 1;
+  }
+  for (int k = 0; k <= last(); ++k) traits_[k].fan_out = most_uses(std::move(uses[k]));
+}
+
+}  // namespace outerbound

@@ -1,0 +1,111 @@
+// The immutable network. Layer 0 is the input; layer k computes
+// z = sum of its terms + bias and x = activation(z); the last layer's x is the output.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include "graph/activation.h"
+#include "graph/linear_map.h"
+
+namespace outerbound {
+
+struct Term {
+  int source;
+  LinearMap map;
+};
+
+// At any input, the true z is within relative * |W| |x| + floor * sum |x| + absolute of what the
+// stored numbers give. Once |W| |x| + |bias| may pass `limit`, nothing is known.
+struct Noise {
+  double relative = 0, floor = 0, limit = kInfinity;
+  std::vector<double> absolute;  // per neuron, or empty
+};
+
+// A promise that z = max(x[first], x[second]) of layer `source`, which gives the exact interval.
+struct Maximum {
+  int source;
+  std::vector<int> first, second;
+};
+
+struct Layer {
+  std::vector<Term> terms;
+  std::vector<double> bias;
+  std::shared_ptr<const Activation> activation;
+  Noise noise;
+  std::optional<Maximum> maximum;
+
+  int size() const { return count_of(bias); }
+};
+
+// What follows from a layer's place in the graph.
+struct Traits {
+  int fan_in = 0;   // the most terms in one z
+  int fan_out = 0;  // the most terms that one x enters
+  bool affine_in_input = true;
+  bool exact_on_boxes = true;  // the interval step is all that a box-shaped region needs
+  bool keeps_boxes = true;     // and the image of that box is a box again
+  double reach = 0;            // the side of a receptive field, as a share of the input's
+};
+
+// A graph's numbers in T and in the kernels' layouts. They stand apart because training changes them.
+template <class T>
+struct Weights {
+  struct Matrix {
+    Buffer<T> rows, transposed;
+  };
+  struct OfLayer {
+    std::vector<Matrix> terms;
+    Buffer<T> bias, bias_noise;
+  };
+
+  explicit Weights(std::span<const Layer> graph_layers);
+  // Takes values in the order of LinearMap::weights and Layer::bias.
+  void set_matrix(int layer, int term, const LinearMap& map, std::span<const double> values);
+  void set_bias(int layer, const Noise& noise, std::span<const double> values);
+
+  std::vector<OfLayer> layers;
+};
+
+class Graph {
+ public:
+  // Checks the layers, which follow the input.
+  Graph(int input_size, std::vector<Layer> layers);
+
+  int last() const { return count_of(layers_) - 1; }
+  const Layer& layer(int k) const { return layers_[k]; }
+  const Traits& traits(int k) const { return traits_[k]; }
+  int input_size() const { return layers_.front().size(); }
+  int output_size() const { return layers_.back().size(); }
+  double neuron_count() const { return neuron_count_; }
+
+  template <class T>
+  const Weights<T>& weights() const {
+    auto& lazy = std::get<Lazy<T>>(weights_);
+    std::call_once(lazy.once, [&] { lazy.value.emplace(layers_); });
+    return *lazy.value;
+  }
+
+ private:
+  template <class T>
+  struct Lazy {
+    std::once_flag once;
+    std::optional<Weights<T>> value;
+  };
+
+  void derive_traits();
+
+  std::vector<Layer> layers_;
+  std::vector<Traits> traits_;
+  double neuron_count_ = 0;
+  mutable std::tuple<Lazy<float>, Lazy<double>> weights_;
+};
+
+// The kernels read and write whole vectors, so arrays by neuron are a cache line longer.
+inline std::size_t padded(int neurons) { return neurons + kCacheLine; }
+
+}  // namespace outerbound

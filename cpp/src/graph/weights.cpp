@@ -1,0 +1,56 @@
+#include <algorithm>
+
+#include "graph/graph.h"
+
+namespace outerbound {
+
+template <class T>
+Weights<T>::Weights(std::span<const Layer> graph_layers) : layers(graph_layers.size()) {
+  const DefaultFloats floats;
+  for (int k = 0; k < count_of(layers); ++k) {
+    const Layer& layer = graph_layers[k];
+    layers[k].terms.resize(layer.terms.size());
+    for (int t = 0; t < count_of(layer.terms); ++t)
+      set_matrix(k, t, layer.terms[t].map, layer.terms[t].map.weights);
+    set_bias(k, layer.noise, layer.bias);
+  }
+}
+
+template <class T>
+void Weights<T>::set_matrix(int layer, int term, const LinearMap& map, std::span<const double> values) {
+  auto& [rows, transposed] = layers[layer].terms[term];
+  rows.resize(values.size());
+  for (std::size_t i = 0; i < values.size(); ++i) rows[i] = static_cast<T>(values[map.given_index(i)]);
+  if (map.height == 1) {
+    transposed = rows;
+    return;
+  }
+  const int stride = map.pattern<T>().padded_height;
+  const auto columns = static_cast<std::ptrdiff_t>(values.size() / map.height);
+  transposed.resize(columns * stride);
+  for (std::ptrdiff_t column = 0; column < columns; ++column) {
+    const T* from = &rows[(column - column % map.width) * map.height + column % map.width];
+    T* to = &transposed[column * stride];
+    for (int row = 0; row < map.height; ++row) to[row] = from[offset(row, map.width)];
+    std::fill(to + map.height, to + stride, T{0});
+  }
+}
+
+template <class T>
+void Weights<T>::set_bias(int layer, const Noise& noise, std::span<const double> values) {
+  OfLayer& own = layers[layer];
+  own.bias.assign(padded(count_of(values)), 0);
+  own.bias_noise.assign(padded(count_of(values)), 0);
+  for (int j = 0; j < count_of(values); ++j) {
+    own.bias[j] = static_cast<T>(values[j]);
+    const double given = noise.absolute.empty() ? 0 : noise.absolute[j];
+    // An exact zero stays exact, so that a neuron which is always zero counts as dead.
+    if (values[j] == 0 && given == 0) continue;
+    own.bias_noise[j] = above<T>(step_up(step_up(std::abs(values[j] - own.bias[j]) + given) + kTiny<T>));
+  }
+}
+
+template struct Weights<float>;
+template struct Weights<double>;
+
+}  // namespace outerbound

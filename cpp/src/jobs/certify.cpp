@@ -1,0 +1,97 @@
+#include <algorithm>
+
+#include "jobs/worker.h"
+
+namespace outerbound {
+namespace {
+
+struct Sample {
+  std::int64_t index;
+  int label;
+  std::span<const double> logits;  // at the centre
+  bool correct;
+  Deadline deadline;
+};
+
+// Returns the last step taken. A misclassified sample cannot be certified, so auto does not climb for it.
+template <class T>
+int certify_sample(Worker<T>& worker, const Regions& regions, const JobOptions& options,
+                   const Sample& sample) {
+  worker.rows.set_margins(sample.label, count_of(sample.logits));
+  worker.start(regions, sample.index, sample.deadline);
+  if (options.method != "auto") {
+    worker.run(options.method);
+    return 0;
+  }
+  for (int step = 0;; ++step) {
+    worker.run(kLadder[step], 0);
+    if (worker.members.empty() || !sample.correct || sample.deadline.passed() ||
+        step + 1 == count_of(kLadder))
+      return step;
+  }
+}
+
+// Whether float64 might certify what float32 did not. Rounding enters a margin directly, and again
+// through every neuron's bounds, by which it takes its share of the whole distance from the centre.
+bool rounding_may_have_decided(const Worker<float>& worker, const Sample& sample) {
+  const double share = std::min(1.0, 4 * worker.engine.domain.rounding_share());
+  bool open = false;
+  for (int row = 0; row < worker.rows.count(); ++row) {
+    const double margin = worker.bounds.lower[row];
+    if (margin > 0) continue;
+    open = true;
+    const double at_centre = sample.logits[sample.label] - sample.logits[row < sample.label ? row : row + 1];
+    if (margin + 8 * worker.bounds.rounding[row] + share * (at_centre - margin) < 0) return false;
+  }
+  return open;
+}
+
+}  // namespace
+
+void certify_all(const Graph& graph, const Regions& regions, const JobOptions& options, Control& control,
+                 const CertifyJob& job) {
+  const int classes = graph.output_size();
+  require(classes > 1, "certify needs a classifier with at least two outputs");
+  require(std::all_of(job.labels, job.labels + regions.count,
+                      [&](std::int64_t y) { return y >= 0 && y < classes; }),
+          "a label is out of range");
+  std::vector<double> logits(regions.count * classes);
+  options.in_double ? evaluate_all<double>(graph, regions, options.threads, control, logits.data())
+                    : evaluate_all<float>(graph, regions, options.threads, control, logits.data());
+
+  for_each_sample(graph, regions, options, control, [&](std::int64_t index, Workers& workers) {
+    const double began = seconds_now();
+    const auto label = static_cast<int>(job.labels[index]);
+    const std::span<const double> y = std::span(logits).subspan(index * classes, classes);
+    // After overflow at the centre nothing is known, not even that the prediction is wrong.
+    const bool correct = std::ranges::max_element(y) - y.begin() == label ||
+                         !std::ranges::all_of(y, [](double value) { return std::isfinite(value); });
+    const Sample sample{index, label, y, correct, Deadline(options.seconds_per_sample)};
+    const std::span<double> margins(job.margins + index * (classes - 1), classes - 1);
+    std::ranges::fill(margins, -kInfinity);
+    const auto attempt = [&](auto& worker) {
+      job.step[index] = static_cast<std::int8_t>(certify_sample(worker, regions, options, sample));
+      for (int row = 0; row + 1 < classes; ++row)
+        margins[row] = std::max(margins[row], worker.bounds.lower[row]);
+    };
+    if (!options.in_double) attempt(workers.get<float>());
+    if (options.in_double ||
+        (correct && !sample.deadline.passed() && rounding_may_have_decided(workers.get<float>(), sample))) {
+      attempt(workers.get<double>());
+    }
+    job.correct[index] = correct;
+    job.loss[index] = worst_cross_entropy(margins);
+    job.seconds[index] = seconds_now() - began;
+  });
+}
+
+double worst_cross_entropy(std::span<const double> margins) {
+  const double shift = std::max(0.0, -std::ranges::min(margins));
+  if (shift == kInfinity) return kInfinity;
+  double sum = std::expm1(-shift);
+  for (const double margin : margins) sum += std::exp(-margin - shift);
+  // The factor covers the sum, and library functions within 16 units in the last place.
+  return (shift + std::log1p(sum)) * (1 + gamma<double>(1024.0 * count_of(margins))) + kTiny<double>;
+}
+
+}  // namespace outerbound

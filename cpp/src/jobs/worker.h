@@ -1,0 +1,115 @@
+// One thread's state in a job, and each method as the passes of the engine that make it up.
+#pragma once
+
+#include <memory>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "jobs/jobs.h"
+
+namespace outerbound {
+
+template <class T>
+class Worker {
+ public:
+  Worker(const Graph& graph, const JobOptions& options, Control& control, int threads)
+      : engine(graph, graph.weights<T>(), control, {threads, options.rigorous}),
+        options_(options),
+        control_(control) {}
+
+  void start(const Regions& regions, std::int64_t sample, Deadline deadline, bool with_planes = false) {
+    regions.read(sample, engine.domain.region);
+    engine.domain.start();
+    engine.deadline = deadline;
+    bounds.reset(rows.count(), regions.first.size, with_planes);
+    members.resize(rows.count());
+    std::iota(members.begin(), members.end(), 0);
+  }
+
+  // Bounds the neurons, and then `members`; with a finite goal, only those not yet above it.
+  void run(std::string_view method, double goal = kInfinity, bool every_neuron = false) {
+    Effort effort = method == "lp" ? kAlphaCrown : effort_of(method);
+    effort.every_neuron = every_neuron;
+    if (effort.output_steps > 0) {
+      if (options_.steps >= 0) {
+        effort.neuron_steps =
+            (options_.steps * effort.neuron_steps + effort.output_steps - 1) / effort.output_steps;
+        effort.output_steps = options_.steps;
+      }
+      // Tighter neurons can still make a worse first guess at the slopes, so crown's own result is kept.
+      pass({.output_steps = goal < kInfinity ? effort.output_steps : 0}, goal);
+    }
+    if (goal == kInfinity || !members.empty()) pass(effort, goal);
+    if (method == "lp") solve_rows();
+  }
+
+  Engine<T> engine;
+  Rows rows;
+  RowBounds bounds;
+  std::vector<int> members;
+
+ private:
+  void pass(const Effort& effort, double goal) {
+    engine.bound_neurons(effort);
+    engine.bound_rows(rows, members, effort, bounds, goal);
+    std::erase_if(members, [&](int row) { return bounds.lower[row] > goal; });
+  }
+
+  void solve_rows() {
+    require(static_cast<bool>(options_.solver), "the method lp needs a solver");
+    if (members.empty() || engine.domain.overflowed) return;
+    const auto [program, outputs] = relaxation_of(engine.domain);
+    const LpSession solve = options_.solver(program);
+    for (const int row : members) {
+      control_.check();
+      if (engine.deadline.passed()) return;
+      std::vector<double> cost(program.lower.size());
+      for (const auto [output, weight] : rows[row]) {
+        if (outputs[output] >= 0) cost[outputs[output]] = weight;
+      }
+      const double bound = checked_minimum(program, cost, solve(cost, engine.deadline.remaining()));
+      if (bound < kInfinity) bounds.lower[row] = std::max(bounds.lower[row], bound);
+    }
+  }
+
+  const JobOptions& options_;
+  Control& control_;
+};
+
+// Calls task(sample, workers) for every sample, where workers.get<T>() is the calling thread's own.
+class Workers {
+ public:
+  Workers(const Graph& graph, const JobOptions& options, Control& control, int threads)
+      : graph_(graph), options_(options), control_(control), threads_(threads) {}
+
+  template <class T>
+  Worker<T>& get() {
+    auto& worker = std::get<std::unique_ptr<Worker<T>>>(workers_);
+    if (!worker) worker = std::make_unique<Worker<T>>(graph_, options_, control_, threads_);
+    return *worker;
+  }
+
+ private:
+  const Graph& graph_;
+  const JobOptions& options_;
+  Control& control_;
+  int threads_;
+  std::tuple<std::unique_ptr<Worker<float>>, std::unique_ptr<Worker<double>>> workers_;
+};
+
+template <class Function>
+void for_each_sample(const Graph& graph, const Regions& regions, const JobOptions& options, Control& control,
+                     Function task) {
+  require(regions.first.size == graph.input_size(), "the region does not fit the network's input");
+  const bool share_rows = 2 * regions.count <= options.threads;
+  const int teams = share_rows ? 1 : options.threads;
+  std::vector<Workers> workers;
+  workers.reserve(teams);
+  for (int team = 0; team < teams; ++team)
+    workers.emplace_back(graph, options, control, options.threads / teams);
+  parallel_for(regions.count, teams, control,
+               [&](std::int64_t sample, int team) { task(sample, workers[team]); });
+}
+
+}  // namespace outerbound

@@ -1,0 +1,130 @@
+// The interval step for one sample. Here the lanes hold a patch's outputs, not rows.
+#pragma once
+
+#include "kernels/simd.h"
+
+namespace outerbound {
+namespace {
+
+// Outputs [row, row + Vectors * lanes) of one patch. Rows past its height have zero weights.
+template <class T, int Vectors>
+void interval_tile(const IntervalProduct<T>& p, int index, int row) {
+  const Pattern& pattern = p.pattern;
+  const Patch* patch = pattern.patches + index;
+  const std::ptrdiff_t stride = pattern.padded_height;
+  Vector<T> centre[Vectors] = {};
+  Vector<T> radius[Vectors] = {};
+  Vector<T> magnitude[Vectors] = {};
+  int terms = 0;
+  for (const Run* run = pattern.runs + patch->first_run; run != pattern.runs + patch[1].first_run; ++run) {
+    const int begin = p.live.rank[run->begin];
+    const int end = p.live.rank[run->end];
+    const int shift = patch->column + run->column - run->begin;
+    terms += end - begin;
+    for (int slot = begin; slot < end; ++slot) {
+      const T* column = p.transposed + (p.live.neuron[slot] + shift) * stride + row;
+      const Extent<T>& x = p.inputs[slot];
+      OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) {
+        const Vector<T> weight = load(column + v * kLanes<T>);
+        const Vector<T> size = absolute<T>(weight);
+        centre[v] += weight * x.centre;
+        radius[v] += size * x.radius;
+        magnitude[v] += size * x.magnitude;
+      }
+    }
+  }
+  Vector<T> lane;
+  OUTERBOUND_UNROLL for (int i = 0; i < kLanes<T>; ++i) lane[i] = static_cast<T>(i);
+  OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) {
+    const int first = row + v * kLanes<T>;
+    const auto inside = lane < static_cast<T>(pattern.height - first);
+    const auto add = [&](T* sums, Vector<T> value) {
+      T* place = sums + index * pattern.height + first;
+      store(place, load(place) + (inside ? value : Vector<T>{}));
+    };
+    add(p.centre, centre[v]);
+    add(p.radius, radius[v]);
+    add(p.magnitude, magnitude[v]);
+    add(p.terms, splat(static_cast<T>(terms)));
+  }
+}
+
+template <class T, int Vectors = kTileRegisters / 3>
+void interval_tiles(const IntervalProduct<T>& p, int row) {
+  for (; p.pattern.height - row > (Vectors - 1) * kLanes<T>; row += Vectors * kLanes<T>) {
+    for (int index = 0; index < p.pattern.patch_count; ++index) interval_tile<T, Vectors>(p, index, row);
+  }
+  if constexpr (Vectors > 1) interval_tiles<T, Vectors - 1>(p, row);
+}
+
+// Patches of a single output, as in shortcuts and pooling, would leave all other lanes idle.
+template <class T>
+void interval_rows(const IntervalProduct<T>& p) {
+  const Pattern& pattern = p.pattern;
+  for (int index = 0; index < pattern.patch_count; ++index) {
+    const Patch* patch = pattern.patches + index;
+    Extent<T> sum{};
+    int terms = 0;
+    for (const Run* run = pattern.runs + patch->first_run; run != pattern.runs + patch[1].first_run; ++run) {
+      for (int slot = p.live.rank[run->begin]; slot < p.live.rank[run->end]; ++slot, ++terms) {
+        const T weight = p.transposed[patch->column + run->column - run->begin + p.live.neuron[slot]];
+        const T size = larger(weight, -weight);
+        sum.centre += weight * p.inputs[slot].centre;
+        sum.radius += size * p.inputs[slot].radius;
+        sum.magnitude += size * p.inputs[slot].magnitude;
+      }
+    }
+    p.centre[index] += sum.centre;
+    p.radius[index] += sum.radius;
+    p.magnitude[index] += sum.magnitude;
+    p.terms[index] += static_cast<T>(terms);
+  }
+}
+
+template <class T>
+void interval_product(const IntervalProduct<T>& p) {
+  if (p.pattern.height == 1) {
+    interval_rows(p);
+  } else {
+    interval_tiles(p, 0);
+  }
+}
+
+// Every array is padded by a cache line, so the last vector may run over.
+template <class T>
+double interval_ends(const IntervalEnds<T>& given) {
+  const IntervalEnds<T> p = given;
+  const Vector<T> infinity = splat(static_cast<T>(__builtin_inf()));
+  Vector<T> slacks{};
+  Vector<T> radii{};
+  for (int j = 0; j < p.count; j += kLanes<T>) {
+    const Vector<T> bias = load(p.bias + j);
+    const Vector<T> magnitude = load(p.magnitude + j);
+    const Vector<T> terms = load(p.terms + j);
+    const Vector<T> noise =
+        (magnitude * p.relative_noise + terms * p.noise_per_term + p.shared_noise + load(p.bias_noise + j)) *
+        p.noise_growth;
+    const Vector<T> slack = (terms + 8) * p.unit * (magnitude + absolute<T>(bias));
+    const Vector<T> centre = load(p.centre + j) + bias;
+    const Vector<T> radius = load(p.radius + j) + (slack + noise);
+    slacks += slack;
+    radii += radius;
+    // NaN fails both comparisons.
+    const auto finite = (centre - radius > -infinity) & (centre + radius < infinity);
+    const Vector<T> lower = finite ? centre - radius : -infinity;
+    const Vector<T> upper = finite ? centre + radius : infinity;
+    store(p.lower + j, p.intersect ? larger(lower, load(p.lower + j)) : lower);
+    store(p.upper + j, p.intersect ? smaller(upper, load(p.upper + j)) : upper);
+    store(p.error + j, magnitude * p.sweep_gamma + absolute<T>(bias) * p.bias_gamma + noise);
+  }
+  double slack = 0;
+  double radius = __DBL_MIN__;
+  for (int lane = 0; lane < kLanes<T>; ++lane) {
+    slack += slacks[lane];
+    radius += radii[lane];
+  }
+  return slack / radius;
+}
+
+}  // namespace
+}  // namespace outerbound

@@ -1,0 +1,157 @@
+// The inner loops, as a table per instruction set.
+//
+// A block of rows is stored neuron by neuron, with one row in each SIMD lane: element (slot, lane)
+// is at slot * lanes + lane. Weights are then broadcast one at a time, so skipping a dead neuron
+// costs nothing and no matrix is ever packed. Only plain data crosses this header, because an inline
+// function compiled for AVX-512 could be handed to baseline code by the linker.
+#pragma once
+
+#include <cstdint>
+
+namespace outerbound {
+
+inline constexpr int kMaxLanes = 64;
+// The sums that make up a bound move to double precision after this many neurons.
+inline constexpr int kNeuronsPerPartialSum = 16;
+
+// Inputs [begin, end) meet consecutive columns of a patch's matrix, from `column` on.
+struct Run {
+  int begin, end, column;
+};
+
+// `height` consecutive outputs that read the same runs, through the matrix that starts at `column`.
+struct Patch {
+  int column, first_run;
+};
+
+// A linear map as patches: one for a dense layer, one per position for a convolution.
+// Weight (row, column) of a patch is at patch.column * height + row * width + column, and in the
+// transposed copy at (patch.column + column) * padded_height + row.
+struct Pattern {
+  int height, padded_height, width, patch_count;
+  const Patch* patches;  // and one more, which ends the last patch's runs
+  const Run* runs;
+};
+
+// A layer's neurons that are not dead, each in a slot.
+struct Live {
+  const int* neuron;  // by slot
+  const int* rank;    // by neuron: how many before it are live
+};
+
+// The neurons on which a block of rows may be non-zero, ascending.
+struct Support {
+  int count;
+  const int* neuron;
+  const int* slot;
+};
+
+template <class T>
+struct Lines {
+  T lower_slope, upper_slope, lower_intercept, upper_intercept;
+};
+
+// |x - centre| <= radius and |x| <= magnitude.
+template <class T>
+struct Extent {
+  T centre, radius, magnitude;
+};
+
+// What differs from row to row at a layer's curved neurons, each as (curved index, lane).
+// A null pointer means that all rows share the domain's value.
+template <class T>
+struct LaneLines {
+  T* lower_slope = nullptr;
+  T* upper_slope = nullptr;  // with both intercepts
+  T* lower_intercept = nullptr;
+  T* upper_intercept = nullptr;
+  T* multiplier = nullptr;  // adds multiplier * (z - cut), which is never positive in the domain
+  T* cut = nullptr;
+  T* side = nullptr;  // 1 where z <= cut, -1 where z >= cut, else 0
+};
+
+template <class T>
+struct Product {
+  Pattern pattern;
+  const T* weights;
+  Support rows;  // of the outputs
+  T* outputs;
+  Live live;  // of the inputs
+  T* inputs;
+  std::uint64_t* reached;  // scatter only: a bit for each input slot that holds a value
+};
+
+template <class T>
+struct IntervalProduct {
+  Pattern pattern;
+  const T* transposed;
+  Live live;
+  const Extent<T>* inputs;
+  T *centre, *radius, *magnitude, *terms;  // added to; padded by a cache line
+};
+
+template <class T>
+struct IntervalEnds {
+  int count;
+  const T *centre, *radius, *magnitude, *terms, *bias, *bias_noise;
+  T relative_noise, noise_per_term, shared_noise, noise_growth;
+  T unit, sweep_gamma, bias_gamma;
+  bool intersect;
+  T *lower, *upper, *error;
+};
+
+// A layer in a sweep. `curved` gives each slot's index among the curved neurons, or -1.
+template <class T>
+struct Crossing {
+  Support support;
+  const Lines<T>* lines;
+  const int* curved;
+  const T* bias;
+  LaneLines<T> lanes;
+  T* nu;  // kept for the curved neurons, if not null
+};
+
+template <class T>
+struct Ascent {
+  Support support;
+  const int* curved;
+  const T *nu, *z;
+  T *mean, *peak;  // of past gradients
+  T rate, momentum, decay;
+};
+
+// The kernels for blocks of one width.
+template <class T>
+struct BlockKernels {
+  // inputs += W^T outputs, and outputs += W inputs.
+  void (*scatter)(const Product<T>&);
+  void (*gather)(const Product<T>&);
+  // Turns nu into lambda in place, and adds the layer's terms to each row's value and rounding error.
+  void (*relax)(const Crossing<T>&, const T* error, T* coefficients, double* value, double* rounding);
+  // Adds each row's minimum over a box.
+  void (*concretise)(Support, const Extent<T>*, T gamma, const T* coefficients, double* value);
+  // The adjoints of the last two: z becomes x on the line that each row chose; the box's minimiser.
+  void (*follow)(const Crossing<T>&, T* values, T* curved_z);
+  void (*minimise)(Support, const Extent<T>*, const T* coefficients, T* values);
+  // Sets each neuron's lanes to its bias.
+  void (*fill)(Support, const T* bias, T* values);
+  // One step of Adamax on lower slopes in [0, 1], and on multipliers, each in its own `scale`.
+  void (*ascend_slopes)(const Ascent<T>&, const LaneLines<T>&);
+  void (*ascend_multipliers)(const Ascent<T>&, const LaneLines<T>&, const T* scale);
+};
+
+template <class T>
+struct Kernels {
+  int vector_lanes, max_vectors;
+  BlockKernels<T> blocks[4];  // by vectors - 1
+  void (*interval_product)(const IntervalProduct<T>&);
+  // Returns the share of the intervals' widths that is due to rounding.
+  double (*interval_ends)(const IntervalEnds<T>&);
+};
+
+struct KernelTable {
+  Kernels<float> floats;
+  Kernels<double> doubles;
+};
+
+}  // namespace outerbound
