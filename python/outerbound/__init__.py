@@ -1,17 +1,24 @@
 """Rigorous bounds on what a neural network can do when its input is perturbed."""
 
+from outerbound.bounding import bounds
+from outerbound.certification import certify
 from outerbound.errors import Error
 from outerbound.network import Network, load
 from outerbound.properties.property import Property
 from outerbound.properties.vnnlib import load_property
+from outerbound.regions import Ball, Box
 from outerbound.verification import verify
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Ball",
+    "Box",
     "Error",
     "Network",
     "Property",
+    "bounds",
+    "certify",
     "load",
     "load_property",
     "verify",

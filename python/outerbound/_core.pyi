@@ -1,0 +1,83 @@
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Floats: TypeAlias = NDArray[np.float64]
+_Samples: TypeAlias = NDArray[np.floating[Any]]
+_Indices: TypeAlias = NDArray[np.int64]
+_Pair: TypeAlias = tuple[int, int]
+
+LADDER: list[str]
+
+def default_threads() -> int: ...
+def instruction_set() -> str: ...
+def instruction_sets() -> list[str]: ...
+def use_instruction_set(name: str, /) -> None: ...
+
+class DefaultFloats:
+    def __enter__(self) -> None: ...
+    def __exit__(self, *error: object) -> None: ...
+
+class Graph:
+    @property
+    def input_size(self) -> int: ...
+    @property
+    def output_size(self) -> int: ...
+    @property
+    def layer_sizes(self) -> list[int]: ...
+
+class GraphBuilder:
+    def add_dense(self, source: int, weight: _Floats, /) -> None: ...
+    def add_conv(
+        self,
+        source: int,
+        weight: _Floats,
+        input_hw: _Pair,
+        output_hw: _Pair,
+        strides: _Pair,
+        pads: _Pair,
+        dilations: _Pair,
+        groups: int,
+        channels_last: bool,
+        /,
+    ) -> None: ...
+    def add_sparse(
+        self, source: int, inputs: int, starts: _Indices, columns: _Indices, weight: _Floats, /
+    ) -> None: ...
+    def add_layer(self, bias: _Floats, activation: str, parameters: _Floats, /) -> None: ...
+    def set_noise(self, relative: float, floor: float, limit: float, absolute: _Floats, /) -> None: ...
+    def set_maximum(self, source: int, first: _Indices, second: _Indices, /) -> None: ...
+    def build(self, input_size: int, /) -> Graph: ...
+
+class Regions:
+    @staticmethod
+    def boxes(lower: _Samples, upper: _Samples, /) -> Regions: ...
+    @staticmethod
+    def balls(
+        centres: _Samples, radii: _Floats, norm: float, clip: tuple[_Floats, _Floats] | None, /
+    ) -> Regions: ...
+
+class JobOptions:
+    def __init__(
+        self,
+        method: str,
+        steps: int,
+        in_double: bool,
+        rigorous: bool,
+        threads: int,
+        seconds_per_sample: float,
+        solver: Callable[..., object] | None,
+        /,
+    ) -> None: ...
+
+def forward(graph: Graph, x: _Samples, threads: int, /) -> _Floats: ...
+def bounds(
+    graph: Graph, regions: Regions, options: JobOptions, spec: _Floats | None, with_planes: bool, /
+) -> tuple[_Floats, _Floats, _Floats, _Floats]: ...
+def neuron_bounds(graph: Graph, regions: Regions, options: JobOptions, /) -> _Floats: ...
+def certify(
+    graph: Graph, regions: Regions, options: JobOptions, labels: _Indices, /
+) -> tuple[_Floats, _Floats, NDArray[np.bool_], NDArray[np.int8], _Floats]: ...
+def worst_cross_entropy(margins: _Floats, /) -> float: ...

@@ -1,0 +1,120 @@
+"""Proofs that a classifier's predictions cannot be changed within a region."""
+
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from outerbound import _core
+from outerbound.arguments import class_labels
+from outerbound.bounding import unknown_model
+from outerbound.errors import check_choice
+from outerbound.graph.program import Floats
+from outerbound.methods import CERTIFY_METHODS, job_options
+from outerbound.network import Network
+from outerbound.regions import Region, native_regions
+
+STATUSES = ("certified", "broken", "misclassified", "unknown")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Certificate:
+    """One entry per sample.
+
+    `margins` holds lower bounds of y[label] - y[k] for the other classes k, ascending, and `loss` an
+    upper bound of the worst cross-entropy. `decided_by` names the step that certified or broke the
+    sample, and is empty otherwise.
+    """
+
+    certified: NDArray[np.bool_]
+    status: NDArray[np.str_]
+    margins: Floats
+    loss: Floats
+    decided_by: NDArray[np.str_]
+
+    def __repr__(self) -> str:
+        counts = (f"{status}={np.count_nonzero(self.status == status)}" for status in STATUSES)
+        return f"Certificate(samples={len(self.status)}, {', '.join(counts)})"
+
+
+def certify(
+    net: Any,
+    region: Region,
+    labels: ArrayLike,
+    method: str = "auto",
+    timeout: float | None = None,
+    *,
+    dtype: DTypeLike = "float32",
+    deployed: bool = False,
+    steps: int | None = None,
+    seed: int = 0,
+    indices: ArrayLike | None = None,
+    threads: int | None = None,
+) -> Certificate:
+    """Prove, for each sample, that the label's output stays above all others throughout the region.
+
+    `timeout` is in seconds per sample. In float32, samples that rounding may have decided are done
+    again in float64. `seed` and `indices`, the samples' places in their data set, seed the attacks of
+    the method complete. The other options are those of `bounds`.
+    """
+    return _certify(
+        net,
+        region,
+        labels,
+        method,
+        timeout,
+        dtype=dtype,
+        deployed=deployed,
+        steps=steps,
+        seed=seed,
+        indices=indices,
+        threads=threads,
+    )
+
+
+def certificate(
+    margins: Floats,
+    correct: NDArray[np.bool_],
+    step: ArrayLike,
+    broken: ArrayLike = False,
+    loss: Floats | None = None,
+) -> Certificate:
+    """The verdicts that follow from rigorous margins and replayed counterexamples."""
+    certified = (margins > 0).all(axis=1)
+    status = np.select(
+        [certified, ~correct, np.asarray(broken)], ["certified", "misclassified", "broken"], "unknown"
+    )
+    if loss is None:
+        loss = np.array([_core.worst_cross_entropy(row) for row in margins])
+    decided_by = np.where(certified | (status == "broken"), step, "")
+    return Certificate(certified, status, margins, loss, decided_by)
+
+
+@singledispatch
+def _certify(net: object, *arguments: Any, **options: Any) -> Certificate:
+    raise unknown_model(net)
+
+
+@_certify.register
+def _certify_network(
+    net: Network,
+    region: Region,
+    labels: ArrayLike,
+    method: str,
+    timeout: float | None,
+    *,
+    deployed: bool,
+    seed: int,
+    indices: ArrayLike | None,
+    **settings: Any,
+) -> Certificate:
+    check_choice("method", method, CERTIFY_METHODS)
+    regions = native_regions(region, net._flatten)
+    classes = class_labels(labels, len(region), net.output_size)
+    options = job_options(region, method, timeout=timeout, **settings)
+    margins, loss, correct, step, _ = _core.certify(net._graph(deployed=deployed), regions, options, classes)
+    return certificate(
+        margins, correct, np.array(_core.LADDER)[step] if method == "auto" else method, loss=loss
+    )
