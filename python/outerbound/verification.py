@@ -4,12 +4,13 @@ import math
 import time
 from dataclasses import dataclass
 from functools import partial
-from numbers import Real
-from typing import Any
 
 import numpy as np
 
+from outerbound import _core
+from outerbound.arguments import seconds, thread_count
 from outerbound.errors import InputError
+from outerbound.graph.native import compile_program
 from outerbound.network import Network
 from outerbound.properties.boxes import ExactBox
 from outerbound.properties.cases import Case, intersect
@@ -19,6 +20,7 @@ from outerbound.properties.formula import And, Formula, join
 from outerbound.properties.property import Property
 from outerbound.properties.replay import Replay
 from outerbound.properties.results import Verdict
+from outerbound.regions import Box
 
 # Seconds for each of several boxes in the first pass, and how much longer each later pass is.
 FIRST_PASS = 0.2
@@ -35,14 +37,13 @@ def verify(
     """
     if not isinstance(net, Network) or not isinstance(prop, Property):
         raise InputError("verify takes a Network and a Property; see load and load_property")
-    if timeout is not None and not (isinstance(timeout, Real) and timeout >= 0):
-        raise InputError(f"timeout must be None or a number of seconds from 0 on, not {timeout!r}")
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    deadline = time.monotonic() + seconds(timeout)
     check_compatible(net, prop)
 
-    query = _Query(net, prop._common, threads)
+    query = _Query(net, prop._common, thread_count(threads))
     tasks = [_Task(case) for case in prop._cases]
-    _share_time(query, tasks, deadline)
+    with _core.DefaultFloats():
+        _share_time(query, tasks, deadline)
 
     bound, domains = min(task.bound for task in tasks), sum(task.domains for task in tasks)
     if query.replay.witness is not None:
@@ -70,16 +71,14 @@ class _Task:
 
 
 class _Query:
-    def __init__(self, net: Network, common: Case, threads: int | None) -> None:
+    def __init__(self, net: Network, common: Case, threads: int) -> None:
         self.program = net._program()
         self.common = common
         self.threads = threads
         self.replay = Replay(net)
-        self.compiled: tuple[Formula, Encoding, Any] | None = None
+        self.compiled: tuple[Formula, Encoding, _core.Graph] | None = None
 
     def advance(self, task: _Task, deadline: float) -> None:
-        from outerbound.graph.native import compile_program
-        from outerbound.regions import Box
         from outerbound.searching import search
 
         case = intersect(self.common, task.case)
@@ -108,19 +107,19 @@ def _share_time(query: _Query, tasks: list[_Task], deadline: float) -> None:
     A search starts afresh on each visit, and a proof needs every box. So once a pass would take a large
     part of what is left, the boxes get all of that in turn.
     """
-    seconds = FIRST_PASS
+    share = FIRST_PASS
     while tasks:
         is_last = len(tasks) == 1 or (
-            seconds > FIRST_PASS and 3 * seconds * len(tasks) > deadline - time.monotonic()
+            share > FIRST_PASS and 3 * share * len(tasks) > deadline - time.monotonic()
         )
         for task in tasks:
             now = time.monotonic()
             if now >= deadline:
                 return
-            query.advance(task, deadline if is_last else min(deadline, now + seconds))
+            query.advance(task, deadline if is_last else min(deadline, now + share))
             if query.replay.witness is not None:
                 return
         if is_last:
             return
         tasks = [task for task in tasks if task.status == "timeout"]
-        seconds *= PASS_GROWTH
+        share *= PASS_GROWTH

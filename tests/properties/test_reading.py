@@ -105,6 +105,20 @@ def test_a_literal_is_enclosed_by_its_nearest_floats(literal):
     assert upper == (lower if exact == float(literal) else np.nextafter(lower, np.inf))
 
 
+def test_subnormal_numbers_survive_a_caller_that_flushes_them():
+    import torch
+
+    tiny = np.array([1e-40], np.float32)
+    torch.set_flush_denormal(True)
+    try:
+        read = box_of(version_one(1, 1, box=("0", "1e-320")))
+        built = ob.Property([0], tiny, [([1], 0)])
+    finally:
+        torch.set_flush_denormal(False)
+    assert Fraction(read.upper[0]) >= Fraction("1e-320")
+    assert is_unsafe(built, [float(tiny[0])], [0])
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("ends", [("0.1", "0.7"), ("-0.5", "0"), ("-1e300", "1e300")])
@@ -309,7 +323,7 @@ def test_a_property_from_arrays():
     ("arguments", "cause"),
     [
         (([0], [1, 1], [([1], 0)]), "one shape"),
-        (([0], [np.inf], [([1], 0)]), "upper must be finite"),
+        (([0], [np.inf], [([1], 0)]), "upper holds NaN or infinite"),
         ((["a"], [1], [([1], 0)]), "real numbers"),
         (([1j], [1], [([1], 0)]), "real numbers"),
         (([2], [1], [([1], 0)]), "X_0"),

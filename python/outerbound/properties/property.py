@@ -8,10 +8,14 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike
 
+from outerbound import _core
+from outerbound.arguments import real_array
 from outerbound.errors import InputError
 from outerbound.graph.program import Floats
 from outerbound.properties.cases import split
 from outerbound.properties.formula import And, Formula, Limit, Number, Or, comparison, join
+
+System = tuple[ArrayLike, ArrayLike]
 
 
 @dataclass(frozen=True)
@@ -52,26 +56,11 @@ class Property:
         self,
         lower: ArrayLike,
         upper: ArrayLike,
-        unsafe: Iterable[tuple[ArrayLike, ArrayLike]],
-        constraints: tuple[ArrayLike, ArrayLike] | None = None,
+        unsafe: Iterable[System],
+        constraints: System | None = None,
     ) -> None:
-        ends = _finite("lower", lower), _finite("upper", upper)
-        if ends[0].shape != ends[1].shape or ends[0].size == 0:
-            raise InputError(
-                f"lower and upper need one shape that is not empty, not {ends[0].shape} and {ends[1].shape}"
-            )
-        sides = np.stack([end.ravel() for end in ends], axis=1).ravel().tolist()
-        parts: list[Formula] = [Limit(side, Number(v, v, v), False) for side, v in enumerate(sides)]
-        inputs = range(ends[0].size)
-        if constraints is not None:
-            parts.append(_polytope("constraints", *_system("constraints", constraints), inputs))
-
-        systems = [_system("each entry of unsafe", pair) for pair in unsafe] if np.iterable(unsafe) else []
-        if not systems:
-            raise InputError("unsafe must be a list of at least one pair (A, b)")
-        outputs = range(-1, ~systems[0][0].shape[1], -1)
-        parts.append(join(Or, (_polytope("unsafe", *system, outputs) for system in systems)))
-        self._define(join(And, parts), len(inputs), len(outputs), None)
+        with _core.DefaultFloats():
+            self._define(*_from_arrays(lower, upper, unsafe, constraints), None)
 
     @classmethod
     def _from_formula(
@@ -94,17 +83,34 @@ class Property:
         return f"Property(inputs={self.input_size}, outputs={self.output_size}, boxes={len(self._cases)})"
 
 
+def _from_arrays(
+    lower: ArrayLike, upper: ArrayLike, unsafe: Iterable[System], constraints: System | None
+) -> tuple[Formula, int, int]:
+    """The formula, and the numbers of inputs and outputs."""
+    ends = _finite("lower", lower), _finite("upper", upper)
+    if ends[0].shape != ends[1].shape or ends[0].size == 0:
+        raise InputError(
+            f"lower and upper need one shape that is not empty, not {ends[0].shape} and {ends[1].shape}"
+        )
+    sides = np.stack([end.ravel() for end in ends], axis=1).ravel().tolist()
+    parts: list[Formula] = [Limit(side, Number(v, v, v), False) for side, v in enumerate(sides)]
+    inputs = range(ends[0].size)
+    if constraints is not None:
+        parts.append(_polytope("constraints", *_system("constraints", constraints), inputs))
+
+    systems = [_system("each entry of unsafe", pair) for pair in unsafe] if np.iterable(unsafe) else []
+    if not systems:
+        raise InputError("unsafe must be a list of at least one pair (A, b)")
+    outputs = range(-1, ~systems[0][0].shape[1], -1)
+    parts.append(join(Or, (_polytope("unsafe", *system, outputs) for system in systems)))
+    return join(And, parts), len(inputs), len(outputs)
+
+
 def _finite(name: str, values: ArrayLike) -> Floats:
-    try:
-        array = np.asarray(values).astype(np.float64, casting="safe")
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array of real numbers: {error}") from None
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} must be finite, but holds NaN or infinity")
-    return array
+    return real_array(name, values).astype(np.float64)
 
 
-def _system(name: str, pair: tuple[ArrayLike, ArrayLike]) -> tuple[Floats, Floats]:
+def _system(name: str, pair: System) -> tuple[Floats, Floats]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"{name} must be a pair of a matrix and its right-hand side")
     matrix, right = np.atleast_2d(_finite(name, pair[0])), _finite(name, pair[1])

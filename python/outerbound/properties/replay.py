@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from outerbound.bounding import bounds
 from outerbound.graph.program import Floats
 from outerbound.network import Network
 from outerbound.properties.boxes import ExactBox, Point
 from outerbound.properties.compatibility import input_type
 from outerbound.properties.formula import Formula, holds
+from outerbound.regions import Box
 
 _Ends = Floats | Sequence[Fraction]
 
@@ -59,11 +61,8 @@ class Replay:
         return bool(real and deployed)
 
     def _enclose(self, point: Point) -> tuple[Floats, Floats]:
-        from outerbound.bounding import bounds
-        from outerbound.regions import Box
-
         lower, upper = (end.reshape(1, *self.network.input_shape) for end in point.enclosure())
-        result = bounds(self.network, Box(lower, upper), method="ibp", dtype="float64", threads=1)
+        result = bounds(self._logits, Box(lower, upper), method="ibp", dtype="float64", threads=1)
         return result.lower.ravel(), result.upper.ravel()
 
     def _decide_exactly(self, formula: Formula, point: Point) -> bool | None:
@@ -79,6 +78,10 @@ class Replay:
         if not (np.isfinite(x).all() and np.isfinite(outputs).all()):
             raise OverflowError("its input or an output is not finite")
         return np.asarray(outputs, np.float64).ravel()
+
+    @cached_property
+    def _logits(self) -> Network:
+        return self.network.logits()
 
     @cached_property
     def _session(self) -> Any:

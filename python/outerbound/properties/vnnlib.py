@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from outerbound import _core
 from outerbound.errors import InputError
 from outerbound.io.arrays import reading
 from outerbound.properties import arithmetic
@@ -30,9 +31,10 @@ def load_property(path: str | os.PathLike[str]) -> Property:
 
 def parse_property(text: str) -> Property:
     reader = _Reader()
-    reduce_forms(text, reader.meanings())
-    variables = reader.variables
-    return Property._from_formula(join(And, reader.asserted), *variables.sizes(), variables.signature)
+    with _core.DefaultFloats():
+        reduce_forms(text, reader.meanings())
+        variables = reader.variables
+        return Property._from_formula(join(And, reader.asserted), *variables.sizes(), variables.signature)
 
 
 def _read(path: Path) -> bytes:
