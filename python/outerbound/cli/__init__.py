@@ -14,6 +14,10 @@ from outerbound.errors import Error
 # Name -> "module:attribute" within this package, in the order of the help page. A module is
 # imported only when its command runs, so that no command pays for another's libraries.
 COMMANDS: dict[str, str] = {
+    "demo": "demo:demo",
+    "info": "info:info",
+    "certify": "certify:certify",
+    "merge": "merge:merge",
     "verify": "verify:verify",
     "batch": "batch:batch",
     "supports": "supports:supports",

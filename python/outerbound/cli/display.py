@@ -18,15 +18,17 @@ def show_facts(facts: dict[str, str]) -> None:
         click.echo(f"{click.style(name.ljust(width), bold=True)}  {printable(value)}")
 
 
-def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
-    """The first `text_columns` are set left, the others right. Cells are never cut or read as markup."""
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], text: Sequence[str] = ()) -> None:
+    """The first column and those named in `text` are set left. Cells are never cut or read as markup."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column, heading in enumerate(headings):
-        table.add_column(heading, justify="left" if column < text_columns else "right", overflow="fold")
+        table.add_column(
+            heading, justify="left" if column == 0 or heading in text else "right", overflow="fold"
+        )
     for row in rows:
         table.add_row(*map(printable, row))
     click.echo()

@@ -12,6 +12,7 @@ import click
 
 from outerbound.cli import options, printable
 from outerbound.errors import InputError
+from outerbound.io import or_compressed
 from outerbound.io.atomic import replacing
 from outerbound.network import load
 from outerbound.properties.property import Property, Signature
@@ -149,17 +150,11 @@ def _locate(files: tuple[Path, ...], networks: tuple[str, ...]) -> tuple[str | N
     if len(files) != (1 if networks else 2):
         raise click.UsageError("give MODEL PROPERTY, or PROPERTY --network NAME=MODEL")
     if not networks:
-        return None, _or_compressed(files[0]), _or_compressed(files[1])
+        return None, or_compressed(files[0]), or_compressed(files[1])
     name, separator, model = networks[0].partition("=")
     if len(networks) > 1 or not separator:
         raise click.UsageError("--network takes NAME=MODEL, once: several networks are not supported")
-    return name, _or_compressed(Path(model)), _or_compressed(files[0])
-
-
-def _or_compressed(path: Path) -> Path:
-    """The competition's lists name files that exist only with .gz appended."""
-    compressed = Path(f"{path}.gz")
-    return compressed if not path.exists() and compressed.exists() else path
+    return name, or_compressed(Path(model)), or_compressed(files[0])
 
 
 def _caveat(verdict: Verdict, prop: Property) -> str:

@@ -1,0 +1,90 @@
+"""`certify` and `batch` on the workers of a Dask cluster (the `cluster` extra); see docs/clusters.md."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from outerbound import certification
+from outerbound.arguments import class_labels, seconds
+from outerbound.bounding import unknown_model
+from outerbound.certification import Certificate
+from outerbound.errors import InputError
+from outerbound.extras import require
+from outerbound.jobs.verifying import Outcome, verification
+from outerbound.jobs.work import PIECE_VALUES, Result, Work
+from outerbound.regions import Region, check_region, sample_shape
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from outerbound.io.models import Model
+
+__all__ = ["batch", "certify"]
+
+_Piece = tuple[Region, NDArray[np.int64], NDArray[Any]]
+
+
+def certify(
+    client: Client,
+    net: Model,
+    region: Region,
+    labels: ArrayLike,
+    method: str = "auto",
+    timeout: float | None = None,
+    *,
+    indices: ArrayLike | None = None,
+    **options: Any,
+) -> Certificate:
+    """`outerbound.certify` on the client's workers, with the same result and the same options but `threads`."""
+    check_region(region)
+    if not hasattr(net, "output_size"):
+        raise unknown_model(net)
+    if "threads" in options:
+        raise InputError("on a cluster the workers' own threads are used; leave out threads")
+    classes = class_labels(labels, len(region), net.output_size)
+    places = np.arange(len(region)) if indices is None else np.asarray(indices)
+    if places.shape != classes.shape:
+        raise InputError(f"indices has the shape {places.shape}, but there are {len(region)} samples")
+    call = functools.partial(certification.certify, net, method=method, timeout=timeout, **options)
+
+    def cut(items: slice) -> _Piece:
+        return region._take(items), classes[items], places[items]
+
+    task = functools.partial(_certify_piece, call)
+    largest = max(1, PIECE_VALUES // max(100, math.prod(sample_shape(region))))
+    # An empty piece checks the options here, and gives an empty batch its result.
+    parts = [task(cut(slice(0)), 1), *_run(client, Work(task, cut, len(region), largest))]
+    names = [field.name for field in dataclasses.fields(Certificate)]
+    return Certificate(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
+
+def batch(client: Client, instances: str | os.PathLike[str], timeout: float | None = None) -> list[Outcome]:
+    """Verify each row `model,property,timeout` of a list, as `outerbound batch` does.
+
+    Each outcome has the fields onnx, vnnlib, result, seconds and reason. `timeout` replaces the rows' own.
+    """
+    if timeout is not None and not 0 < seconds(timeout) < math.inf:
+        raise InputError(f"timeout must be positive and finite, not {timeout!r}")
+    return _run(client, verification(Path(instances), timeout, send_files=True))
+
+
+def _certify_piece(call: Callable[..., Certificate], piece: _Piece, threads: int) -> Certificate:
+    region, labels, indices = piece
+    return call(region, labels, indices=indices, threads=threads)
+
+
+def _run(client: Client, work: Work[Result]) -> list[Result]:
+    if not isinstance(client, require("distributed", "cluster").Client):
+        raise InputError(f"the first argument must be a dask.distributed.Client, not {type(client).__name__}")
+    from outerbound.jobs.distributed import run_on
+
+    return list(run_on(client, work))

@@ -1,0 +1,30 @@
+"""The MODEL of a command: an ONNX network, or an equilibrium network's weights in an .npz file."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import outerbound as ob
+
+if TYPE_CHECKING:
+    Model: TypeAlias = ob.Network | ob.MonDEQ
+
+
+def load_model(path: Path) -> Model:
+    return ob.MonDEQ.load(path) if path.suffix.lower() == ".npz" else ob.load(path)
+
+
+def normalize(model: Model, mean: Sequence[float] | None, std: Sequence[float] | None) -> Model:
+    if mean is None and std is None:
+        return model
+    return model.normalized(0.0 if mean is None else mean, 1.0 if std is None else std)
+
+
+def digest(model: Model, path: Path) -> str:
+    """A SHA-256 that covers a network's external weights too."""
+    is_onnx = isinstance(model, ob.Network)
+    stored = model.to_onnx().SerializeToString(deterministic=True) if is_onnx else path.read_bytes()
+    return hashlib.sha256(stored).hexdigest()

@@ -1,0 +1,1 @@
+"""Long jobs, cut into pieces that run in this process or on a cluster."""
