@@ -91,8 +91,8 @@ def _check_factor(formula: Formula, cost: _Cost) -> None:
 
 
 def _least(numbers: Array) -> float:
-    """The least magnitude that is not zero, or 1 if that is less."""
-    return float(abs(numbers[numbers != 0]).min(initial=1.0))
+    """The least magnitude that is not zero, up to 1. Stopping far below float32's range keeps it invertible."""
+    return max(float(abs(numbers[numbers != 0]).min(initial=1.0)), 2.0**-500)
 
 
 class _Chains:
@@ -115,7 +115,7 @@ class _Chains:
         self.roundings = self._summed_roundings()
         growth = {k: cost.growth for k, cost in self.costs.items()}
         # An error at one end of a chain is charged at the other, so a small factor weighs like a large one.
-        spread = {k: growth[k] / np.float64(self._shrinkage(k)) for k in growth}
+        spread = {k: growth[k] / self._shrinkage(k) for k in growth}
         before, after = self._along(spread, forward=True), self._along(spread, forward=False)
         self.spread = {k: float(before[k] / spread[k] * after[k]) for k in spread}
         self.caps = dict.fromkeys(range(len(self.sizes)), _HUGE)

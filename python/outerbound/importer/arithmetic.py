@@ -91,6 +91,11 @@ def batch_normalization(node: Node) -> Value:
     return _weighted_sum(node.build, [(x, scale), (offset, _ONE), (-mean, scale)])
 
 
+def scaler(node: Node) -> Value:
+    offset, scale = stored(node.attribute("offset", 0.0)), stored(node.attribute("scale", 1.0))
+    return _weighted_sum(node.build, [(node.real(0), scale), (-offset, scale)])
+
+
 def _reciprocal(divisor: Formula) -> Formula:
     if not divisor.value.all():
         raise InputError("it divides by zero")

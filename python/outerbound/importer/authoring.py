@@ -41,7 +41,10 @@ def model_from_layers(layers: Sequence[Any], input_shape: Sequence[int] | None) 
         "network",
         [helper.make_tensor_value_info("input", element, ["batch", *writer.input_shape])],
         [helper.make_tensor_value_info("output", element, ["batch", *[None] * (writer.rank or 1)])],
-        [numpy_helper.from_array(array.astype(dtype), name) for name, array in writer.arrays.items()],
+        [
+            numpy_helper.from_array(array.astype(dtype), name)
+            for name, array in (writer.arrays | writer.ends).items()
+        ],
     )
     opsets = [helper.make_opsetid("", _OPSET)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="outerbound")
@@ -86,6 +89,7 @@ class _Writer:
         self.rank = len(input_shape) if input_shape else None
         self.nodes: list[onnx.NodeProto] = []
         self.arrays: dict[str, Array] = {}
+        self.ends: dict[str, Array] = {}  # of clips: they take the weights' precision
 
     def chain(self, layers: Sequence[Any], x: str, prefix: str) -> str:
         if not isinstance(layers, list | tuple):
@@ -115,10 +119,13 @@ class _Writer:
             case ["leaky_relu", *slope] if len(slope) <= 1:
                 return self.node("LeakyRelu", [x], name, alpha=float(slope[0]) if slope else 0.01)
             case ["clip", lower, upper]:
-                ends = [self.array(f"{name}.lower", lower), self.array(f"{name}.upper", upper)]
+                ends = [f"{name}.lower", f"{name}.upper"]
+                self.ends.update(zip(ends, (np.array(float(lower)), np.array(float(upper))), strict=True))
                 return self.node("Clip", [x, *ends], name)
             case [kind, size, *options] if kind in _POOLS and len(options) <= 1:
                 window = self.window({"stride": size} | dict(*options), ("stride", "padding"))
+                if kind == "average_pool":
+                    window["count_include_pad"] = 1  # as in torch
                 return self.node(_POOLS[kind], [x], name, kernel_shape=self.per_axis(size), **window)
             case ["residual", body, *shortcut] if len(shortcut) <= 1:
                 rank = self.rank

@@ -67,7 +67,10 @@ def evaluate(node: Node) -> Value:
     if node.proto.op_type in ("Div", "Mod") and not node.array(1).all():
         raise InputError("it divides by zero")
     node.ignore("axes", "fmod", "keepdims", "noop_with_empty_axes")  # the evaluator reads them
-    (result,) = ReferenceEvaluator(node.proto, opsets={"": node.opset}).run(None, arrays)
+    try:
+        (result,) = ReferenceEvaluator(node.proto, opsets={"": node.opset}).run(None, arrays)
+    except RuntimeError as error:
+        raise InputError(str(error)) from error
     return constant_value(np.asarray(result))
 
 

@@ -94,7 +94,7 @@ class _Walk:
         self.opset = _opset(model)
         self.context = onnx.checker.C.CheckerContext()
         self.context.ir_version = onnx.IR_VERSION
-        self.context.opset_imports = dict.fromkeys(_DOMAINS, self.opset)
+        self.context.opset_imports = {**dict.fromkeys(_DOMAINS, self.opset), "ai.onnx.ml": 1}
         self.initialisers = {tensor.name: tensor for tensor in model.graph.initializer}
         if len(self.initialisers) < len(model.graph.initializer):
             raise InputError("two initialisers have the same name")
@@ -119,16 +119,15 @@ class _Walk:
         return self.values[name]
 
     def visit(self, proto: onnx.NodeProto) -> None:
-        if proto.domain not in _DOMAINS:
-            raise InputError(f"unsupported operator, of the domain {proto.domain!r}")
-        if proto.op_type not in OPERATORS:
-            hint = " (except as a classifier's last step)" if "Softmax" in str(proto.op_type) else ""
-            raise InputError(f"unsupported operator{hint}")
+        operator = proto.op_type if proto.domain in _DOMAINS else f"{proto.domain}.{proto.op_type}"
+        if operator not in OPERATORS:
+            hint = " (except as a classifier's last step)" if "Softmax" in operator else ""
+            raise InputError(f"unsupported operator {operator}{hint}")
         onnx.checker.check_node(proto, self.context)
         node = Node(
             proto, [self.value(name) if name else None for name in proto.input], self.opset, self.build
         )
-        results = OPERATORS[proto.op_type](node)
+        results = OPERATORS[operator](node)
         if node.unread:
             raise InputError(f"unsupported attribute {next(iter(node.unread))!r}")
         if node.obstacle:

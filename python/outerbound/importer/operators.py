@@ -58,6 +58,7 @@ OPERATORS: dict[str, Lowering] = {
     "Transpose": shapes.transpose,
     "Unsqueeze": shapes.unsqueeze,
     "Upsample": resize.resize,
+    "ai.onnx.ml.Scaler": arithmetic.scaler,
     # These give constants.
     "Constant": constants.constant,
     "ConstantOfShape": constants.constant_of_shape,

@@ -49,6 +49,8 @@ def resize(node: Node) -> Value:
         raise InputError(f"a resized axis must have 1 to {_LONGEST_AXIS:,} entries, unlike {tuple(shape)}")
     if transform == "align_corners" and any((x.shape[axis] * scales[axis]).denominator > 1 for axis in axes):
         raise InputError("runtimes disagree on align_corners where a scaled length is not whole")
+    if axes and tuple(shape) == x.shape:
+        raise InputError("runtimes disagree on scales other than 1 that leave the shape as it is")
     if not modern and not linear and min(scales, default=1) < 1:
         raise InputError("before opset 11, shrinking by the nearest entry is not defined")
 

@@ -144,6 +144,8 @@ def _pool(node: Node, x: Variable) -> tuple[Variable, _Geometry, list[int]]:
         raise InputError(f"a tensor of shape {x.shape} has no spatial axes")
     kernel = _per_axis(node, "kernel_shape", len(x.shape) - 2, 1)
     geometry, padded = _slide(node, x.shape[2:], kernel, bool(node.attribute("ceil_mode", 0)))
+    if max(geometry.dilations) > 1 and any(a.s.startswith(b"SAME") for a in node.proto.attribute):
+        raise InputError("runtimes disagree on auto_pad together with dilations")
     taps = _taps(x, geometry)
     if (taps.neurons < 0).all(axis=-1).any():
         raise InputError("a window lies wholly in the padding")

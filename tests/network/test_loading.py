@@ -1,0 +1,220 @@
+import gzip
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+
+import outerbound as ob
+from onnx_graphs import Graph, model_of, runtime_outputs
+from outerbound.importer import reading
+
+IMAGE, VECTOR = (1, 2, 4, 4), (1, 3)
+
+
+def small_model():
+    return model_of(VECTOR, lambda g, x: g.Relu(g.Gemm(x, g.w(3, 2), g.w(2))))
+
+
+def assert_matches_onnxruntime(net):
+    x = np.random.default_rng(0).random((2, *net.input_shape), np.float32)
+    expected = runtime_outputs(net.to_onnx(), x).reshape(2, *net.output_shape)
+    np.testing.assert_allclose(net(x), expected, rtol=1e-4, atol=1e-4 * max(1, abs(expected).max()))
+
+
+@pytest.mark.parametrize("folder", ["models", "exports", "traps/semantics"])
+def test_real_models_match_onnxruntime(data, folder):
+    paths = sorted((data / folder).glob("*.onnx"))
+    assert len(paths) >= 8
+    for path in paths:
+        assert_matches_onnxruntime(ob.load(path))
+
+
+def test_each_competition_family_matches_onnxruntime(data):
+    families = sorted((data / "vnncomp").glob("*/onnx"))
+    assert len(families) >= 10
+    for family in families:
+        paths = sorted(family.iterdir())
+        for path in {paths[0], paths[-1]}:
+            assert_matches_onnxruntime(ob.load(path))
+
+
+def test_a_graph_shaped_as_tf2onnx_writes_it():
+    def keras(g, x):
+        x = g.Relu(g.Conv(g.Transpose(x, perm=[0, 3, 1, 2]), g.w(4, 3, 2, 2), g.w(4)))
+        x = g.Transpose(g.Relu(g.Conv(x, g.w(2, 4, 2, 2), g.w(2))), perm=[0, 2, 3, 1])
+        x = g.Reshape(x, g.Cast(np.array([-1, 24], np.int32), to=TensorProto.INT64))
+        return g.Add(g.MatMul(x, g.w(24, 3)), g.w(3))
+
+    net = ob.load(model_of(("unk__1", 5, 6, 3), keras, opset=13))
+    assert (net.input_shape, len(net._program().layers)) == ((5, 6, 3), 3)
+    assert_matches_onnxruntime(net)
+
+
+def test_every_kind_of_source_gives_the_same_network(tmp_path):
+    model = small_model()
+    data = model.SerializeToString()
+    (tmp_path / "a model.onnx").write_bytes(data)
+    (tmp_path / "a.onnx.gz").write_bytes(gzip.compress(data))
+    for source in (model, data, bytearray(data), str(tmp_path / "a model.onnx"), tmp_path / "a.onnx.gz"):
+        assert ob.load(source).to_onnx() == model
+
+
+def test_later_changes_to_a_proto_do_not_reach_the_network():
+    model = small_model()
+    net = ob.load(model)
+    del model.graph.node[:]
+    del net.to_onnx().graph.node[:]
+    assert net.to_onnx() == small_model()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("m.onnx", lambda data: data[:-20], "truncated or is not an ONNX model"),
+        ("m.onnx", lambda data: b"", "truncated or is not an ONNX model"),
+        ("m.onnx", lambda data: b"version https://git-lfs.github.com/spec/v1\n", "not an ONNX model"),
+        ("m.onnx.gz", lambda data: gzip.compress(data)[:-20], "cannot read"),
+        ("m.onnx.gz", lambda data: data, "Not a gzipped file"),
+        ("m.onnx.gz", lambda data: gzip.compress(bytes(10**6)), "past the limit"),
+        ("m.onnx", lambda data: bytes(10**4), "past the limit"),
+    ],
+)
+def test_bad_files_are_refused(tmp_path, monkeypatch, name, content, message):
+    monkeypatch.setattr(reading, "MOST_BYTES", 5000)
+    (tmp_path / name).write_bytes(content(small_model().SerializeToString()))
+    with pytest.raises(ob.Error, match=message):
+        ob.load(tmp_path / name)
+
+
+def test_what_is_no_file_is_refused(tmp_path):
+    for source, message in [(tmp_path / "no.onnx", "No such file"), (tmp_path, "directory"), (3, "not int")]:
+        with pytest.raises(ob.Error, match=message):
+            ob.load(source)
+
+
+def test_external_weights_must_be_whole_and_inside_the_folder(tmp_path):
+    path, weights = tmp_path / "inner" / "m.onnx", tmp_path / "inner" / "w.bin"
+    path.parent.mkdir()
+    onnx.save(small_model(), path, save_as_external_data=True, location="w.bin", size_threshold=0)
+    x = np.ones((1, 3))
+    assert (ob.load(ob.load(path).to_onnx())(x) == ob.load(small_model())(x)).all()
+    with pytest.raises(ob.Error, match="loaded by its path"):
+        ob.load(path.read_bytes())
+    (tmp_path / "w.bin").write_bytes(weights.read_bytes())
+    weights.write_bytes(weights.read_bytes()[:-4])
+    with pytest.raises(ob.Error, match="'c1'"):
+        ob.load(path)
+    weights.unlink()
+    with pytest.raises(ob.Error, match="missing"):
+        ob.load(path)
+    (path.parent / "link").symlink_to(tmp_path / "w.bin")
+    for location in ("../w.bin", str(tmp_path / "w.bin"), "link"):
+        model = onnx.load(path, load_external_data=False)
+        model.graph.initializer[0].external_data[0].value = location
+        path.write_bytes(model.SerializeToString())
+        with pytest.raises(ob.Error, match="outside the model's folder"):
+            ob.load(path)
+
+
+def batch_norm(g, x, variance=1.0, **attributes):
+    return g.BatchNormalization(x, g.w(3), g.w(3), g.w(3), np.full(3, variance), **attributes)
+
+
+def overflowing(g, x):
+    weight = g.constant(1e38)
+    for _ in range(4):
+        weight = g.Mul(weight, weight)
+    return g.Mul(x, weight)
+
+
+BAD_NODES = [
+    (VECTOR, lambda g, x: g.Hardmax(x), "Hardmax node 'n0': unsupported operator"),
+    (VECTOR, lambda g, x: g.Relu(x, domain="custom"), "unsupported operator custom.Relu"),
+    (VECTOR, lambda g, x: g.Relu(g.Softmax(x)), "except as a classifier's last step"),
+    (VECTOR, lambda g, x: g.Relu(x, slope=2.0), "Relu node 'n0'.*slope"),
+    (VECTOR, lambda g, x: g.LeakyRelu(x, alpha="big"), "LeakyRelu node 'n0'.*alpha"),
+    (VECTOR, lambda g, x: g.MatMul(x, np.full((3, 2), np.nan)), "'c0' holds NaN or infinite"),
+    (VECTOR, lambda g, x: g.Add(x, np.inf), "'c0' holds NaN or infinite"),
+    (VECTOR, lambda g, x: g.Gemm(x, g.w(3, 2), alpha=np.inf), "NaN or infinite"),
+    (VECTOR, lambda g, x: g.Clip(x, np.nan), "cannot clip"),
+    (VECTOR, overflowing, "NaN or infinite"),
+    (VECTOR, lambda g, x: g.Div(x, [1.0, 0.0, 1.0]), "divides by zero"),
+    (VECTOR, lambda g, x: g.Mul(x, x), "'x' must be constant"),
+    (VECTOR, lambda g, x: g.Abs(x), "'x' must be constant"),
+    (VECTOR, lambda g, x: g.MatMul(x, g.Transpose(x)), "the other must be constant"),
+    (VECTOR, lambda g, x: g.MatMul(x, g.w(4, 2)), r"\(1, 3\) and \(4, 2\)"),
+    (VECTOR, lambda g, x: g.Add(x, g.w(2)), "Add node 'n0'.*shape"),
+    (VECTOR, lambda g, x: g.Add(x, 1), "must hold floats"),
+    (VECTOR, lambda g, x: g.Add(x, np.array(1j)), "complex128"),
+    (VECTOR, lambda g, x: g.Add(x, "nowhere"), "'nowhere' is not an initialiser"),
+    (VECTOR, lambda g, x: g.Add(x, "n0"), "'n0' is not an initialiser"),
+    (VECTOR, lambda g, x: g.Cast(x, to=TensorProto.INT64), "cannot be cast to int64"),
+    (VECTOR, lambda g, x: g.Mul(x, g.Floor(g.Mul(10.0, 0.7))), "how its arithmetic is rounded"),
+    (VECTOR, lambda g, x: g.Gather(x, g.Div(0, np.uint8(1))), "Div node 'n0'.*type"),
+    (VECTOR, lambda g, x: g.Gather(x, 3, axis=1), "out of bounds"),
+    (VECTOR, lambda g, x: g.Dropout(x, 0.5, True), "training mode"),
+    (VECTOR, lambda g, x: batch_norm(g, x, training_mode=1), "training_mode=1"),
+    (VECTOR, lambda g, x: batch_norm(g, x, variance=-1.0), "must be positive"),
+    (VECTOR, lambda g, x: g.Identity(g.w(3)), "does not depend on its input"),
+    (VECTOR, lambda g, x: g.Expand(x, [2**40, 3]), "past the limit"),
+    (VECTOR, lambda g, x: g.Pad(x, [0, 0, 0, 2**40]), "past the limit"),
+    (VECTOR, lambda g, x: g.Add(x, g.ConstantOfShape([2**20, 2**20, 3])), "past the limit"),
+    (VECTOR, lambda g, x: g.Gather(x, g.Range(0, 2**50, 1)), "past the limit"),
+    (IMAGE, lambda g, x: g.Conv(x, g.w(2, 3, 2, 2)), "do not fit"),
+    (IMAGE, lambda g, x: g.Conv(x, g.w(2, 2, 5, 5)), "does not fit"),
+    (IMAGE, lambda g, x: g.Conv(x, g.w(2, 2, 2, 2), strides=[0, 1]), "strides must be"),
+    (IMAGE, lambda g, x: g.Conv(x, g.w(2, 2, 2, 2), kernel_shape=[3, 3]), "kernel_shape"),
+    (IMAGE, lambda g, x: g.Conv(x, g.w(2, 2, 2, 2), pads=[2**20] * 4), "past the limit"),
+    (IMAGE, lambda g, x: g.MaxPool(x, kernel_shape=[1, 1], pads=[1] * 4), "wholly in the padding"),
+    (IMAGE, lambda g, x: g.Cast(g.MaxPool(x, kernel_shape=[2, 2], outputs=2)[1], to=1), "'n0_1' is not"),
+    (IMAGE, lambda g, x: g.Resize(x, "", [1.0, 1, 2, 2], mode="cubic"), "mode='cubic'"),
+    (IMAGE, lambda g, x: g.Resize(x, "", [1.0, 1, 1e9, 2]), "past the limit"),
+    # On these onnxruntime departs from the specification, or from the real numbers.
+    (
+        IMAGE,
+        lambda g, x: g.MaxPool(x, kernel_shape=[2, 2], dilations=[2, 2], auto_pad="SAME_UPPER"),
+        "disagree",
+    ),
+    (IMAGE, lambda g, x: g.Conv(x, g.w(2, 2, 1, 1), strides=[4, 4], auto_pad="SAME_UPPER"), "disagree"),
+    (IMAGE, lambda g, x: g.Resize(x, "", [1.0, 1, 1.1, 1], mode="linear"), "disagree"),
+    ((1, 1, 10, 1), lambda g, x: g.Resize(x, "", [1.0, 1, 0.7, 1]), "rounding decides"),
+    ((1, "width"), lambda g, x: g.Relu(x), "fixed lengths"),
+    ((1, 2**30), lambda g, x: g.Relu(x), "past the limit"),
+]
+
+
+@pytest.mark.parametrize(("shape", "build", "message"), BAD_NODES, ids=[row[2] for row in BAD_NODES])
+def test_bad_graphs_are_refused_with_the_cause(shape, build, message):
+    with pytest.raises(ob.Error, match=message) as caught:
+        ob.load(model_of(shape, build))
+    assert isinstance(caught.value, ValueError)
+
+
+def test_an_attribute_that_onnx_knows_is_not_ignored_either():
+    model = model_of(VECTOR, lambda g, x: g.Add(x, g.Constant(value_float=1.0, value_int=2)))
+    with pytest.raises(ob.Error, match="unsupported attribute 'value_int'"):
+        ob.load(model)
+
+
+def test_a_model_has_one_input_one_output_and_a_known_opset():
+    g = Graph(VECTOR)
+    with pytest.raises(ob.Error, match="several outputs"):
+        ob.load(g.model(g.Relu(g.x), g.Neg(g.x)))
+    model = g.model("n0")
+    model.graph.input.append(helper.make_tensor_value_info("other", TensorProto.FLOAT, VECTOR))
+    with pytest.raises(ob.Error, match="one input, not 2"):
+        ob.load(model)
+    for opset in (7, 1000):
+        with pytest.raises(ob.Error, match=f"opset is {opset}"):
+            ob.load(model_of(VECTOR, lambda g, x: g.Relu(x), opset))
+
+
+def test_a_long_chain_needs_no_recursion():
+    g = Graph(VECTOR)
+    x = g.x
+    for _ in range(1200):
+        x = g.Add(x, 1.0)
+    net = ob.load(g.model(x))
+    assert len(net._program().layers) == 1
+    assert net(np.zeros((1, 3))).tolist() == [[1200] * 3]
