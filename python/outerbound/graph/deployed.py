@@ -91,7 +91,7 @@ def _check_factor(formula: Formula, cost: _Cost) -> None:
 
 
 def _least(numbers: Array) -> float:
-    """The least magnitude that is not zero, up to 1. Stopping far below float32's range keeps it invertible."""
+    """The least magnitude that is not zero, kept between 1 and a number far below float32's range."""
     return max(float(abs(numbers[numbers != 0]).min(initial=1.0)), 2.0**-500)
 
 

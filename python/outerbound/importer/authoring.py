@@ -61,6 +61,7 @@ def model_from_torch(module: Any, example: Any) -> bytes:
         with warnings.catch_warnings():
             # The tracing exporter is deprecated, but needs no further package and takes milliseconds.
             warnings.simplefilter("ignore", DeprecationWarning)
+            warnings.filterwarnings("ignore", "Constant folding")
             sample = example[:1] if isinstance(example, torch.Tensor) else torch.tensor(np.array(example[:1]))
             torch.onnx.export(
                 module,
