@@ -19,7 +19,7 @@ from outerbound.graph.terms import applied, row_length, sparse, weight_of, with_
 _ROUNDOFF = 2.0**-24
 _TINY = 2.0**-126
 _HUGE = 2.0**126  # a quarter of the overflow threshold
-_ALWAYS_INFINITE = Noise(limit=-1.0)
+_ALWAYS_INFINITE = Noise(limit=0.0)
 
 
 def with_float32_noise(program: Program) -> Program:

@@ -25,15 +25,18 @@ def sparse(source: int, columns: Indices, weight: Formula | None = None) -> Spar
     """A term from a table of shape (rows, entries), in which -1 is no entry. Weights default to 1."""
     present = columns >= 0
     starts = np.concatenate([[0], np.cumsum(present.sum(axis=1))])
-    entries = moved(lambda table: table[present], (weight or stored(1.0)).broadcast(columns.shape))
-    return Sparse(source, starts, columns[present], entries.value, entries)
+    kept = slice(None) if present.all() else present.ravel()  # a slice copies nothing
+    entries = moved(lambda table: table.reshape(-1)[kept], (weight or stored(1.0)).broadcast(columns.shape))
+    return Sparse(source, starts, columns.reshape(-1)[kept], entries.value, entries)
 
 
 def table(term: Sparse) -> tuple[Indices, Formula]:
     """The columns and weights from which `sparse` would make this term."""
-    places = term.starts[:-1, None] + np.arange(max(row_length(term), 1))
+    rows, length, weight = len(term.starts) - 1, max(row_length(term), 1), weight_of(term)
+    if len(term.columns) == rows * length:
+        return term.columns.reshape(rows, length), weight.reshape(rows, length)
+    places = term.starts[:-1, None] + np.arange(length)
     places[places >= term.starts[1:, None]] = -1
-    weight = weight_of(term)
     return np.append(term.columns, -1)[places], stored(1.0) if weight.always(1) else weight.take(places)
 
 

@@ -88,6 +88,8 @@ class Builder:
         order = np.argsort(np.broadcast_to(lead.neurons, shape), axis=None, kind="stable")
 
         def arranged(array: Array) -> Array:
+            if array.size == 1:
+                return np.broadcast_to(array.reshape(()), (prod(shape), 1))
             return np.broadcast_to(array, shape).ravel()[order, None]
 
         terms = [sparse(x.layer, arranged(x.neurons), moved(arranged, scale)) for x, scale in parts]
