@@ -5,7 +5,6 @@ from __future__ import annotations
 import gzip
 import os
 from collections.abc import Sequence
-from contextlib import nullcontext
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from outerbound import _core
 from outerbound.errors import InputError
+from outerbound.graph.native import compile_program, forward
 from outerbound.graph.program import Program
 
 if TYPE_CHECKING:
     import onnx
-
-    from outerbound import _core
 
 
 class Network:
@@ -34,7 +33,7 @@ class Network:
         from outerbound.importer.reading import read_model
 
         self._model = read_model(source)
-        with nullcontext():
+        with _core.DefaultFloats():
             self._lowered = lower(self._model)
         self._programs = {(False, False): self._lowered.program}
         self._graphs: dict[Program, _core.Graph] = {}
@@ -55,7 +54,8 @@ class Network:
         """
         from outerbound.importer.authoring import model_from_layers
 
-        return cls(model_from_layers(layers, input_shape))
+        with _core.DefaultFloats():
+            return cls(model_from_layers(layers, input_shape))
 
     @classmethod
     def from_torch(cls, module: Any, example: Any) -> Network:
@@ -89,8 +89,6 @@ class Network:
 
     def __call__(self, x: ArrayLike, threads: int | None = None) -> NDArray[np.floating[Any]]:
         """The outputs for a batch of samples, in shape (batch, *output_shape)."""
-        from outerbound.graph.native import forward
-
         samples = self._flatten(x)
         if not np.isfinite(samples).all():
             raise InputError("the input holds NaN or infinite values")
@@ -115,7 +113,8 @@ class Network:
         from outerbound.importer.editing import prepend_normalization
 
         model = self.to_onnx()
-        prepend_normalization(model, self.input_shape, mean, std)
+        with _core.DefaultFloats():
+            prepend_normalization(model, self.input_shape, mean, std)
         return Network(model)
 
     def to_onnx(self) -> onnx.ModelProto:
@@ -162,14 +161,12 @@ class Network:
             raise InputError(f"deployed=True cannot cover this model: {self._lowered.obstacle}")
         key = (fold and not deployed, deployed)
         if key not in self._programs:
-            with nullcontext():
+            with _core.DefaultFloats():
                 derive = with_float32_noise if deployed else folded
                 self._programs.setdefault(key, derive(self._lowered.program))
         return self._programs[key]
 
     def _graph(self, fold: bool = True, deployed: bool = False) -> _core.Graph:
-        from outerbound.graph.native import compile_program
-
         program = self._program(fold, deployed)
         if program not in self._graphs:
             self._graphs.setdefault(program, compile_program(program))

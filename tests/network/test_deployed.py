@@ -4,9 +4,9 @@ import pytest
 import outerbound as ob
 from onnx_graphs import model_of, runtime_outputs
 from operator_table import ROWS
+from outerbound.methods import LINEAR_METHODS
 from random_graphs import RandomGraph
 
-METHODS = ["ibp", "crown-ibp", "wong-kolter", "crown"]
 SINGLE = np.float32
 
 
@@ -17,7 +17,7 @@ def escapes(found, outputs):
     return ~(((found.lower <= outputs) & (outputs <= found.upper)) | unbounded)
 
 
-def assert_covers_onnxruntime(net, region, x, methods=METHODS):
+def assert_covers_onnxruntime(net, region, x, methods=LINEAR_METHODS):
     outputs = [runtime_outputs(net.to_onnx(), x, optimise) for optimise in (False, True)]
     for method in methods:
         for dtype in ("float32", "float64"):

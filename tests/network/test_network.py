@@ -189,3 +189,13 @@ def test_a_flat_model_takes_samples_of_any_shape():
 def test_bad_samples_are_refused(net, x, message):
     with pytest.raises(ob.Error, match=message):
         net(x)
+
+
+def test_subnormal_weights_survive_a_process_that_flushes_them():
+    model = model_of((1, 1), lambda g, x: g.Mul(g.MatMul(x, [[2.0**-140]]), 2.0**100))
+    torch.set_flush_denormal(True)
+    try:
+        found = ob.bounds(ob.load(model), ob.Ball([[1.0]], 0), dtype="float64")
+    finally:
+        torch.set_flush_denormal(False)
+    assert 0 < found.lower.item() <= 2.0**-40 <= found.upper.item()

@@ -2,15 +2,14 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from outerbound.graph.native import forward
 
 import outerbound as ob
 from onnx_graphs import model_of, runtime_outputs
 from operator_table import ROWS
 from outerbound.graph.exact import enclose_exactly
+from outerbound.graph.native import forward
 from outerbound.importer.operators import OPERATORS
-
-METHODS = ["ibp", "crown-ibp", "wong-kolter", "crown"]
+from outerbound.methods import LINEAR_METHODS
 
 
 def behind_a_layer(shape, build):
@@ -65,7 +64,7 @@ def test_bounds_enclose_the_exact_values(case):
     exact = [enclose_exactly(net, list(map(Fraction, corner.flat))) for corner in corners]
     samples = np.where(rng.random((100, *x.shape)) < 0.5, x - radii, x + radii)[:, 1:]
     values = net(samples.reshape(-1, *net.input_shape)).reshape(100, 2, -1)
-    for method in METHODS:
+    for method in LINEAR_METHODS:
         found = ob.bounds(net, region, method=method)
         for lower, upper, (least, most) in zip(
             found.lower.tolist(), found.upper.tolist(), exact, strict=True

@@ -2,13 +2,13 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from outerbound.graph.native import compile_program, forward
 
 import outerbound as ob
 from onnx_graphs import model_of, session
 from operator_table import IMAGE, ROWS, VECTOR, batch_norm
 from outerbound.graph.layers import readers
 from outerbound.graph.maximum import maximum_layers
+from outerbound.graph.native import compile_program, forward
 from outerbound.graph.origins import initialisers, pull_back, refreshed
 from outerbound.graph.program import Program
 

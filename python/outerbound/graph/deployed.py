@@ -111,6 +111,7 @@ class _Chains:
             if term.source in rounded and rounded[term.source].activation == "identity"
             if self.elementwise & {term.source, k}
         ]
+        self.scaling = self.elementwise & {k for link in self.links for k in link}
         self.costs = {k: self._layer_cost(layer) for k, layer in rounded.items()}
         self.roundings = self._summed_roundings()
         growth = {k: cost.growth for k, cost in self.costs.items()}
@@ -179,7 +180,7 @@ class _Chains:
 
     def _shrinkage(self, k: int) -> float:
         layer = self.layers[k]
-        scale = min(_least(term.weight) for term in layer.terms) if k in self.elementwise else 1.0
+        scale = min(_least(term.weight) for term in layer.terms) if k in self.scaling else 1.0
         return scale * (_least(layer.parameters) if layer.activation == "leaky_relu" else 1.0)
 
     def _summed_roundings(self) -> dict[int, int]:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from outerbound import _core
 from outerbound.errors import InputError
 from outerbound.graph.formula import Array, Formula, steps
 from outerbound.graph.layers import bias_of
@@ -35,9 +36,10 @@ def enclose_exactly(net: Network, x: Sequence[Fraction]) -> tuple[list[Fraction]
     """Lower and upper bounds of each output at the flat point x. They are equal where it is rational."""
     if len(x) != net.input_size:
         raise InputError(f"the point has {len(x)} entries, but the model takes {net.input_size}")
-    values = [_Rationals.between([(Fraction(entry), Fraction(entry)) for entry in x])]
-    for layer in net._program(fold=False).layers:
-        values.append(_activate(layer, _affine(layer, values)))
+    with _core.DefaultFloats():
+        values = [_Rationals.between([(Fraction(entry), Fraction(entry)) for entry in x])]
+        for layer in net._program(fold=False).layers:
+            values.append(_activate(layer, _affine(layer, values)))
     ranges = values[-1].ranges()
     return [lower for lower, _ in ranges], [upper for _, upper in ranges]
 

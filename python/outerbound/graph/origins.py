@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from outerbound import _core
 from outerbound.graph.formula import Array, Formula, moved, steps, stored
 from outerbound.graph.layers import bias_of, settled, with_affine
 from outerbound.graph.program import Program
@@ -31,7 +32,7 @@ def initialisers(program: Program) -> dict[str, Array]:
 def refreshed(program: Program, values: Mapping[str, Array]) -> Program:
     """The same layers for new values of some initialisers. Not for a deployed program."""
     new: dict[Formula, Formula] = {}
-    with np.errstate(all="ignore"):
+    with _core.DefaultFloats(), np.errstate(all="ignore"):
         for step in steps(_formulas(program)):
             operands = [new[operand] for operand in step.operands]
             if step.name is not None and step.name in values:
