@@ -112,6 +112,16 @@ def test_any_order_and_any_form_of_batch_normalisation_stay_inside(seed):
         assert not escapes(found, output).any()
 
 
+def test_a_shift_folded_forwards_errs_apart_in_each_row():
+    # The two rows cancel, and with them any error in x - mean. Folded, each row has an error of its own.
+    mean, rows, last = SINGLE(1000.1), SINGLE([[0.3, 0.7]]), SINGLE([[0.7], [-0.3]])
+    net = ob.load(model_of((1, 1), lambda g, x: g.MatMul(g.MatMul(g.Sub(x, mean), rows), last)))
+    x = mean + np.arange(20, dtype=SINGLE)[:, None] / 1024
+    folded = (x * rows - mean * rows) @ last
+    assert abs(folded).max() > 1e-5
+    assert not escapes(ob.bounds(net, ob.Ball(x, 0), dtype="float64", deployed=True), folded).any()
+
+
 def test_overflow_gives_infinite_bounds_for_that_sample_alone():
     net = ob.Network.from_layers([(SINGLE([[1e20]]), None), "relu", (SINGLE([[1e-20]]), None)])
     found = ob.bounds(net, ob.Ball([[1.0], [1e20]], 0), dtype="float64", deployed=True)

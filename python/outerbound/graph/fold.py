@@ -15,11 +15,13 @@ from outerbound.graph.formula import Formula, moved
 from outerbound.graph.layers import bias_of, is_finite, pruned, readers, settled, sizes, with_affine
 from outerbound.graph.program import Conv, Dense, Indices, Layer, Program, Sparse, Term
 from outerbound.graph.terms import (
+    MOST_PATCH_ENTRIES,
     applied,
     conv_source,
     dense,
     distinct,
     is_range,
+    patch_entries,
     row_length,
     sparse,
     table,
@@ -98,6 +100,8 @@ def _into_reader(layer: Layer, term: Term, size: list[int], only_diagonal: bool 
         if size[source] > 2 * len(columns):
             return None
         return [dense(source, size[source], columns, weight_of(term) * scale)]
+    if patch_entries(term) > MOST_PATCH_ENTRIES:
+        return None
     neurons = conv_source(term)
     per_channel = _per_channel(scale, neurons)
     if per_channel is None or size[source] != neurons.size:

@@ -7,10 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from outerbound.errors import InputError
 from outerbound.graph.formula import Formula, moved, stored
 from outerbound.graph.program import Conv, Dense, Indices, Sparse, Term
 
 AnyTerm = TypeVar("AnyTerm", bound=Term)
+
+MOST_PATCH_ENTRIES = 2**25
 
 
 def weight_of(term: Term) -> Formula:
@@ -92,6 +95,11 @@ def conv_source(term: Conv) -> Indices:
     return neurons.reshape(-1, channels).T if term.channels_last else neurons.reshape(channels, -1)
 
 
+def patch_entries(term: Conv) -> int:
+    """How many entries `applied` lays out for a convolution's windows."""
+    return prod(term.output_hw) * term.groups * row_length(term)
+
+
 def applied(term: Term, x: Formula) -> Formula:
     """The term's matrix times the vector x."""
     weight = weight_of(term)
@@ -104,6 +112,8 @@ def applied(term: Term, x: Formula) -> Formula:
             return (weight * x.take(columns)).reshape(-1)
         weight = weight.broadcast(columns.shape).reshape(rows, 1, length)
         return (weight @ x.take(columns[:, :, None])).reshape(-1)
+    if patch_entries(term) > MOST_PATCH_ENTRIES:
+        raise InputError(f"the windows of a convolution are past the limit of {MOST_PATCH_ENTRIES:,} entries")
     taps = windows(term.input_hw, term.output_hw, weight.shape[2:], term.strides, term.pads, term.dilations)
     patches = np.where(taps.T >= 0, conv_source(term)[:, taps.T], -1).reshape(term.groups, -1, len(taps))
     planes = weight.reshape(term.groups, -1, row_length(term)) @ x.take(patches)
