@@ -1,5 +1,6 @@
 """Rigorous bounds on what a neural network can do when its input is perturbed."""
 
+from outerbound.attacks import attack
 from outerbound.bounding import bounds
 from outerbound.certification import certify
 from outerbound.errors import Error
@@ -17,6 +18,7 @@ __all__ = [
     "Error",
     "Network",
     "Property",
+    "attack",
     "bounds",
     "certify",
     "load",

@@ -81,3 +81,36 @@ def certify(
     graph: Graph, regions: Regions, options: JobOptions, labels: _Indices, /
 ) -> tuple[_Floats, _Floats, NDArray[np.bool_], NDArray[np.int8], _Floats]: ...
 def worst_cross_entropy(margins: _Floats, /) -> float: ...
+
+class AttackOptions:
+    def __init__(
+        self,
+        steps: int,
+        restarts: int,
+        random_start: bool,
+        stop_at_goal: bool,
+        guided: bool,
+        seed: int,
+        threads: int,
+    ) -> None: ...
+
+def misclassify(
+    graph: Graph,
+    regions: Regions,
+    options: AttackOptions,
+    indices: _Indices,
+    latent_map: Callable[..., object] | None,
+    classes: _Indices,
+    loss: int,
+    targeted: bool,
+    /,
+) -> tuple[_Floats, _Floats]: ...
+def deviate(
+    graph: Graph,
+    regions: Regions,
+    options: AttackOptions,
+    indices: _Indices,
+    references: _Floats,
+    norm: float,
+    /,
+) -> tuple[_Floats, _Floats]: ...

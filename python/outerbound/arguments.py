@@ -48,6 +48,14 @@ def class_labels(labels: ArrayLike, samples: int, classes: int) -> NDArray[np.in
     return array.astype(np.int64).reshape(samples)
 
 
+def sample_indices(indices: ArrayLike | None, samples: int) -> NDArray[np.int64]:
+    """The samples' places in their data set, which seed whatever is random about each."""
+    places = np.arange(samples) if indices is None else real_array("indices", indices)
+    if places.shape != (samples,) or ((places < 0) | (places >= 2**53) | (places != np.floor(places))).any():
+        raise InputError(f"indices must be {samples} whole numbers, one per sample and none negative")
+    return places.astype(np.int64)
+
+
 def whole_number(name: str, value: object, least: int, most: int = 2**31 - 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")

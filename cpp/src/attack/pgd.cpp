@@ -1,0 +1,262 @@
+#include "attack/pgd.h"
+
+#include <algorithm>
+#include <atomic>
+#include <numeric>
+#include <optional>
+
+#include "attack/feasible.h"
+#include "base/error.h"
+#include "base/parallel.h"
+#include "bounds/engine.h"
+#include "graph/evaluator.h"
+#include "kernels/dispatch.h"
+
+namespace outerbound {
+namespace {
+
+// A step that fails to raise the loss was too long.
+constexpr double kShrink = 0.7;
+constexpr double kGrow = 1.1;
+
+struct Attack {
+  const Graph& graph;
+  const Weights<float>& weights;
+  const Regions& regions;
+  const Objective& objective;
+  const AttackOptions& options;
+  const AttackJob& job;
+  Control& control;
+  std::atomic<std::int64_t> next_sample = 0;
+};
+
+struct Lane {
+  std::int64_t sample = 0;
+  Feasible region;
+  Random random;
+  std::vector<double> x;
+  std::vector<int> aims;          // the guards still open, weakest first
+  std::vector<float> relaxation;  // the descent of the weakest guard's lower plane, if guided
+  int run = 0, step = 0;
+  double rate = 1, loss = 0, merit = 0;
+  bool finished = false;
+
+  int aim() const { return run == 0 || aims.empty() ? -1 : aims[(run - 1) % aims.size()]; }
+};
+
+// to(column, row) = from(row, column), in tiles that stay in the first-level cache.
+void transpose(int rows, int columns, const float* from, int from_stride, float* to, int to_stride) {
+  constexpr int kTile = 16;
+  for (int top = 0; top < rows; top += kTile) {
+    for (int left = 0; left < columns; left += kTile) {
+      for (int row = top; row < std::min(rows, top + kTile); ++row) {
+        for (int column = left; column < std::min(columns, left + kTile); ++column)
+          to[offset(column, to_stride) + row] = from[offset(row, from_stride) + column];
+      }
+    }
+  }
+}
+
+// One thread's share of an attack.
+class Attacker {
+ public:
+  Attacker(Attack& attack, int width)
+      : attack_(attack),
+        size_(attack.regions.first.size),
+        inputs_(attack.graph.input_size()),
+        evaluator_(attack.graph, attack.weights),
+        lanes_(width),
+        by_latent_(offset(width, size_)),
+        by_input_(attack.job.map ? offset(width, inputs_) : 0),
+        y_(attack.graph.output_size()),
+        gradient_(y_.size()) {}
+
+  void run() {
+    while (fill_lanes()) {
+      attack_.control.check();
+      const Pullback pullback = forward();
+      bool moving = false;
+      for (int index = 0; index < active_; ++index) moving |= judge(index);
+      if (moving) backward(pullback);
+      for (int index = 0; index < active_; ++index) advance(index);
+    }
+  }
+
+ private:
+  bool fill_lanes() {
+    for (int index = active_ - 1; index >= 0; --index) {
+      if (!lanes_[index].finished) continue;
+      finish(lanes_[index]);
+      std::swap(lanes_[index], lanes_[--active_]);
+    }
+    while (active_ < count_of(lanes_)) {
+      Lane& lane = lanes_[active_];
+      lane.sample = attack_.next_sample++;
+      if (lane.sample >= attack_.regions.count) break;
+      admit(lane);
+      lane.finished ? finish(lane) : void(++active_);
+    }
+    return active_ > 0;
+  }
+
+  void admit(Lane& lane) {
+    const AttackJob& job = attack_.job;
+    lane.region.read(attack_.regions, lane.sample);
+    lane.random = {
+        attack_.options.seed,
+        static_cast<std::uint64_t>(job.indices != nullptr ? job.indices[lane.sample] : lane.sample)};
+    lane.merit = -kInfinity;
+    lane.finished = false;
+    lane.aims.clear();
+    lane.relaxation.clear();
+    std::ranges::copy(lane.region.centre(), best(lane).begin());
+    if (attack_.options.guided && !job.map) consult_crown(lane);
+    begin_run(lane, 0);
+  }
+
+  void consult_crown(Lane& lane) {
+    attack_.objective.guards(lane.sample, guards_);
+    if (guards_.count() == 0) return;
+    if (!engine_) engine_.emplace(attack_.graph, attack_.weights, attack_.control);
+    attack_.regions.read(lane.sample, engine_->domain.region);
+    engine_->domain.start();
+    engine_->bound_neurons(kCrown);
+    lane.aims.resize(guards_.count());
+    std::iota(lane.aims.begin(), lane.aims.end(), 0);
+    bounds_.reset(guards_.count(), inputs_, false);
+    engine_->bound_rows(guards_, lane.aims, kCrown, bounds_);
+    std::erase_if(lane.aims, [&](int row) { return bounds_.lower[row] > 0; });
+    lane.finished = lane.aims.empty();
+    if (lane.finished) return;
+    rank_aims(lane, bounds_.lower);
+    bounds_.reset(guards_.count(), inputs_, true);
+    engine_->bound_rows(guards_, std::span(lane.aims).first(1), kCrown, bounds_);
+    for (const double slope : std::span(bounds_.slopes).subspan(offset(lane.aims[0], inputs_), inputs_))
+      lane.relaxation.push_back(static_cast<float>(-slope));
+  }
+
+  // Without bounds, the guards are ranked by their values at the first point.
+  void aim_by_outputs(Lane& lane) {
+    attack_.objective.guards(lane.sample, guards_);
+    std::vector<double> values(guards_.count());
+    for (int row = 0; row < guards_.count(); ++row) {
+      for (const auto [output, weight] : guards_[row]) values[row] += weight * y_[output];
+      if (!std::isnan(values[row])) lane.aims.push_back(row);
+    }
+    rank_aims(lane, values);
+  }
+
+  static void rank_aims(Lane& lane, std::span<const double> values) {
+    std::ranges::stable_sort(lane.aims, {}, [&](int row) { return values[row]; });
+  }
+
+  void begin_run(Lane& lane, int run) const {
+    lane.run = run;
+    lane.step = 0;
+    lane.rate = 1;
+    lane.loss = -kInfinity;
+    lane.x = lane.region.centre();
+    if (run == 1 && !lane.relaxation.empty()) {
+      lane.region.ascend(lane.relaxation, 1, lane.x);
+    } else if (run > 0 || attack_.options.random_start) {
+      lane.region.draw(lane.random, lane.x);
+    }
+  }
+
+  Pullback forward() {
+    samples_.clear();
+    for (int index = 0; index < active_; ++index) {
+      samples_.push_back(lanes_[index].sample);
+      std::ranges::transform(lanes_[index].x, &by_latent_[offset(index, size_)],
+                             [](double x) { return static_cast<float>(x); });
+    }
+    const LatentMap& map = attack_.job.map;
+    Pullback pullback = map ? map(samples_, by_latent_.data(), by_input_.data()) : nullptr;
+    evaluator_.begin(active_);
+    const int lanes = evaluator_.lanes();
+    transpose(active_, inputs_, (map ? by_input_ : by_latent_).data(), inputs_, evaluator_.values(0), lanes);
+    evaluator_.forward(true);
+    std::fill_n(evaluator_.gradients(attack_.graph.last()), offset(count_of(y_), lanes), 0.0F);
+    return pullback;
+  }
+
+  // Scores a lane's point, and returns whether its run goes on.
+  bool judge(int index) {
+    Lane& lane = lanes_[index];
+    const AttackOptions& options = attack_.options;
+    const int lanes = evaluator_.lanes();
+    const float* const y = evaluator_.values(attack_.graph.last()) + index;
+    float* const gradient = evaluator_.gradients(attack_.graph.last()) + index;
+    for (int k = 0; k < count_of(y_); ++k) y_[k] = y[offset(k, lanes)];
+    if (lane.run == 0 && lane.step == 0 && options.restarts > 0 && lane.aims.empty()) aim_by_outputs(lane);
+    const Score score = attack_.objective.score(lane.sample, lane.aim(), y_, gradient_);
+    for (int k = 0; k < count_of(y_); ++k) gradient[offset(k, lanes)] = static_cast<float>(gradient_[k]);
+    if (score.merit > lane.merit) {
+      lane.merit = score.merit;
+      std::ranges::copy(lane.x, best(lane).begin());
+    }
+    lane.rate = score.loss > lane.loss ? std::min(1.0, lane.rate * kGrow) : lane.rate * kShrink;
+    lane.loss = score.loss;
+    const bool run_ends = lane.step == options.steps;
+    lane.finished = (options.stop_at_goal && score.reached) || (run_ends && lane.run == options.restarts);
+    return !lane.finished && !run_ends;
+  }
+
+  void backward(const Pullback& pullback) {
+    evaluator_.backward();
+    transpose(inputs_, active_, evaluator_.gradients(0), evaluator_.lanes(),
+              (pullback ? by_input_ : by_latent_).data(), inputs_);
+    if (pullback) pullback(by_input_.data(), by_latent_.data());
+  }
+
+  void advance(int index) {
+    Lane& lane = lanes_[index];
+    if (lane.finished) return;
+    if (lane.step++ == attack_.options.steps) {
+      begin_run(lane, lane.run + 1);
+    } else {
+      lane.region.ascend(std::span(by_latent_).subspan(offset(index, size_), size_), lane.rate, lane.x);
+    }
+  }
+
+  void finish(const Lane& lane) const {
+    lane.region.settle(best(lane));
+    if (attack_.job.merits != nullptr) attack_.job.merits[lane.sample] = lane.merit;
+  }
+
+  std::span<double> best(const Lane& lane) const {
+    return {attack_.job.points + offset(lane.sample, size_), static_cast<std::size_t>(size_)};
+  }
+
+  Attack& attack_;
+  int size_, inputs_;
+  Evaluator<float> evaluator_;
+  std::vector<Lane> lanes_;
+  int active_ = 0;
+  std::vector<std::int64_t> samples_;
+  std::vector<float> by_latent_, by_input_;  // (lane, ...): points on the way in, gradients on the way out
+  std::vector<double> y_, gradient_;
+  std::optional<Engine<float>> engine_;
+  Rows guards_;
+  RowBounds bounds_;
+};
+
+}  // namespace
+
+void attack_all(const Graph& graph, const Weights<float>& weights, const Regions& regions,
+                const Objective& objective, const AttackOptions& options, Control& control,
+                const AttackJob& job) {
+  require(job.map || regions.first.size == graph.input_size(), "the region does not fit the network's input");
+  require(options.steps >= 0 && options.restarts >= 0, "steps and restarts must not be negative");
+  require(options.threads > 0, "threads must be at least 1");
+  // Two vectors keep the kernels busy; a large network gets one, for memory's sake.
+  const int widest = kernels<float>().vector_lanes * (graph.neuron_count() < 1e5 ? 2 : 1);
+  const auto teams = static_cast<int>(std::min<std::int64_t>(options.threads, regions.count));
+  if (teams == 0) return;
+  const auto width = static_cast<int>(std::min<std::int64_t>(widest, (regions.count + teams - 1) / teams));
+  Attack attack{graph, weights, regions, objective, options, job, control};
+  parallel_for(teams, teams, control,
+               [&](std::int64_t /*team*/, int /*thread*/) { Attacker(attack, width).run(); });
+}
+
+}  // namespace outerbound

@@ -1,0 +1,47 @@
+// Projected gradient ascent, for every attack. Each SIMD lane of the evaluator works on one sample,
+// and takes the next when that is finished. Lanes never mix, so results depend on no grouping.
+//
+// The network runs in plain float32. A caller that reports a point must replay it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "attack/objective.h"
+#include "base/control.h"
+#include "bounds/region.h"
+#include "graph/graph.h"
+
+namespace outerbound {
+
+// Turns latents (point, latent) into inputs (point, input), and returns its transposed derivative there,
+// which turns gradients by the input into gradients by the latent. Threads call it at the same time.
+using Pullback = std::function<void(const float* by_input, float* by_latent)>;
+using LatentMap =
+    std::function<Pullback(std::span<const std::int64_t> samples, const float* latents, float* inputs)>;
+
+struct AttackOptions {
+  int steps = 10;            // of each run. One step from the centre is FGSM
+  int restarts = 0;          // further runs, from random points
+  bool random_start = true;  // of the first run, which otherwise starts at the centre
+  bool stop_at_goal = false;
+  // Runs crown first, to skip what it rules out, rank the guards and start a run at its minimiser.
+  bool guided = false;
+  std::uint64_t seed = 0;
+  int threads = 1;
+};
+
+struct AttackJob {
+  const std::int64_t* indices = nullptr;  // seed each sample; null for 0, 1, 2, ...
+  LatentMap map;                          // empty if the regions hold the network's inputs
+  // Each sample's best point. It lies in the region exactly, and is a float32 if the region's numbers are.
+  double* points = nullptr;
+  double* merits = nullptr;  // optional; minus infinity where no point was tried
+};
+
+void attack_all(const Graph& graph, const Weights<float>& weights, const Regions& regions,
+                const Objective& objective, const AttackOptions& options, Control& control,
+                const AttackJob& job);
+
+}  // namespace outerbound
