@@ -44,7 +44,7 @@ def certify(
     indices: ArrayLike | None = None,
     **options: Any,
 ) -> Certificate:
-    """`outerbound.certify` on the client's workers, with the same result and the same options but `threads`."""
+    """`outerbound.certify` on the client's workers, with all its options but `threads`."""
     check_region(region)
     if not hasattr(net, "output_size"):
         raise unknown_model(net)

@@ -152,7 +152,9 @@ def decisions(
     ax.imshow((0.72 + 0.28 * colours)[predicted], origin="lower", extent=extent)
     for wanted, style, name in ((True, "-", "certified"), (False, ":", "not certified")):
         gapped = np.pad(outlines[certified == wanted], ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)
-        ax.plot(*gapped.reshape(-1, 2).T, style, color="0.1", linewidth=1.2, label=name)
+        ax.plot(
+            *gapped.reshape(-1, 2).T, style, color="0.1", linewidth=1.2, solid_capstyle="butt", label=name
+        )
     points = _centres(region)
     ax.scatter(points[:, 0], points[:, 1], c=colours[np.asarray(labels, int)], edgecolors="white", zorder=3)
     ax.legend(frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.07))

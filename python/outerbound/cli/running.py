@@ -42,7 +42,7 @@ def open_runner(scheduler: str | None, workers: int | None, threads: int | None)
         if workers
         else distributed.connect(str(scheduler)) as client
     ):
-        yield functools.partial(distributed.run_on, client)
+        yield functools.partial(distributed.run_on, client, tidy=not workers)
 
 
 class _Terminated(KeyboardInterrupt):

@@ -6,6 +6,7 @@ import logging
 import math
 import pickle
 import queue
+import signal
 import threading
 import time
 import uuid
@@ -51,7 +52,8 @@ def _run_piece(name: str, piece: Any, whole_worker: bool) -> tuple[Any, float]:
         return delivery.task(piece, worker.state.nthreads if whole_worker else 1), time.perf_counter() - began
 
 
-def run_on(client: Client, work: Work[Result]) -> Generator[Result, None, None]:
+def run_on(client: Client, work: Work[Result], *, tidy: bool = True) -> Generator[Result, None, None]:
+    """A cluster that ends with the job needs no `tidy`, which would log errors if it is being killed."""
     name = f"outerbound-{uuid.uuid4().hex}"
     running: dict[Future[Any], int] = {}
     try:
@@ -60,11 +62,12 @@ def run_on(client: Client, work: Work[Result]) -> Generator[Result, None, None]:
     except KilledWorker as error:
         raise Error("a piece of the job ended every worker that tried it; do they lack memory?") from error
     except (CancelledError, OSError) as error:
-        raise Error(f"lost the connection to the Dask scheduler: {error}") from error
+        raise Error(f"lost the connection to the Dask cluster: {error}") from error
     finally:
-        if client.status == "running":
-            client.cancel(list(running))
-            client.unregister_worker_plugin(name)
+        with contextlib.suppress(OSError):  # A worker may die just now.
+            if tidy and client.status == "running":
+                client.cancel(list(running))
+                client.unregister_worker_plugin(name)
 
 
 def _feed(client: Client, work: Work[Result], name: str, running: dict[Future[Any], int]) -> Iterator[Result]:
@@ -121,8 +124,13 @@ def start_workers(workers: int, threads: int | None) -> Iterator[Client]:
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.ERROR,
+            silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
+        client.run(_leave_ctrl_c_to_the_client)
         yield client
+
+
+def _leave_ctrl_c_to_the_client() -> None:
+    signal.signal(signal.SIGINT, lambda *_: None)  # Unlike SIG_IGN, child processes do not inherit this.
