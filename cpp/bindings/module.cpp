@@ -35,6 +35,7 @@ PYBIND11_MODULE(_core, module) {
   bind_graph(module);
   bind_bounds(module);
   bind_attack(module);
+  bind_search(module);
 }
 
 }  // namespace outerbound::python

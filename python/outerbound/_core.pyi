@@ -114,3 +114,15 @@ def deviate(
     norm: float,
     /,
 ) -> tuple[_Floats, _Floats]: ...
+def search(
+    graph: Graph,
+    region: Regions,
+    rows: _Floats,
+    clauses: list[list[int]],
+    accept: Callable[[_Floats], bool],
+    solver: Callable[..., object] | None,
+    seconds: float,
+    threads: int,
+    memory: float,
+    /,
+) -> tuple[str, _Floats, float, int]: ...

@@ -1,6 +1,7 @@
 #include "bounds/duals.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace outerbound {
@@ -25,72 +26,139 @@ void Duals<T>::allot(int k, bool with_cuts) {
                .lower_intercept = take(general || with_cuts),
                .upper_intercept = take(general || with_cuts),
                .multiplier = take(with_cuts),
-               .cut = take(with_cuts),
-               .side = take(with_cuts)};
+               .cut_lower = take(with_cuts),
+               .cut_upper = take(with_cuts),
+               .stride = take(with_cuts)};
   memory.mean = take(true);
   memory.peak = take(true);
   memory.multiplier_mean = take(with_cuts);
   memory.multiplier_peak = take(with_cuts);
-  memory.scale = take(with_cuts);
   memory.touch_lower = take(general);
   memory.touch_upper = take(general);
 }
 
 template <class T>
-void Duals<T>::reset(const Domain<T>& domain, const Sweep<T>& sweep, int top, bool with_cuts) {
-  domain_ = &domain;
-  lanes_ = sweep.lanes();
-  top_ = top;
-  steps_ = 0;
+void Duals<T>::share_lines(int k, int slot) {
+  const LayerState<T>& state = domain_->layers[k];
+  const LaneLines<T>& view = views_[k];
+  const Memory& memory = layers_[k];
+  const auto fill = [&](T* array, double value) {
+    if (array != nullptr)
+      std::fill_n(array + offset(state.curved_index[slot], lanes_), lanes_, static_cast<T>(value));
+  };
+  const Lines<T>& shared = state.lines[slot];
+  fill(view.lower_slope, shared.lower_slope);
+  fill(view.upper_slope, shared.upper_slope);
+  fill(view.lower_intercept, shared.lower_intercept);
+  fill(view.upper_intercept, shared.upper_intercept);
+  for (T* array : {view.multiplier, view.cut_lower, view.cut_upper, view.stride, memory.mean, memory.peak,
+                   memory.multiplier_mean, memory.multiplier_peak}) {
+    fill(array, 0);
+  }
+  if (memory.touch_lower == nullptr) return;
+  const Activation& f = *domain_->graph().layer(k).activation;
+  const int j = state.neuron[slot];
+  fill(memory.touch_lower, f.touch(j, shared.lower_slope, state.lower[j], state.upper[j], Side::kLower).at);
+  fill(memory.touch_upper, f.touch(j, shared.upper_slope, state.lower[j], state.upper[j], Side::kUpper).at);
+}
+
+template <class T>
+void Duals<T>::reset(const Domain<T>& domain, int top, const Sweep<T>& sweep) {
+  std::tie(domain_, top_, lanes_, steps_) = std::tuple(&domain, top, sweep.lanes(), 0);
   for (int k = 1; k <= top; ++k) {
-    allot(k, with_cuts);
-    const LayerState<T>& state = domain.layers[k];
-    const Activation& f = *domain.graph().layer(k).activation;
-    const LaneLines<T>& view = views_[k];
-    const Memory& memory = layers_[k];
+    allot(k, false);
     const Support support = sweep.trace(k).support();
-    for (int i = 0; !state.curved.empty() && i < support.count; ++i) {
-      const int curved = state.curved_index[support.slot[i]];
-      if (curved < 0) continue;
-      const auto set = [&](T* array, double value) {
-        if (array != nullptr) std::fill_n(array + offset(curved, lanes_), lanes_, static_cast<T>(value));
-      };
-      const Lines<T>& shared = state.lines[support.slot[i]];
-      set(view.lower_slope, shared.lower_slope);
-      set(view.upper_slope, shared.upper_slope);
-      set(view.lower_intercept, shared.lower_intercept);
-      set(view.upper_intercept, shared.upper_intercept);
-      for (T* array : {view.multiplier, view.cut, view.side, memory.mean, memory.peak, memory.multiplier_mean,
-                       memory.multiplier_peak, memory.scale}) {
-        set(array, 0);
-      }
-      if (memory.touch_lower == nullptr) continue;
-      const int j = support.neuron[i];
-      set(memory.touch_lower,
-          f.touch(j, shared.lower_slope, state.lower[j], state.upper[j], Side::kLower).at);
-      set(memory.touch_upper,
-          f.touch(j, shared.upper_slope, state.lower[j], state.upper[j], Side::kUpper).at);
+    for (const int slot : std::span(support.slot, support.count)) {
+      if (domain.layers[k].curved_index[slot] >= 0) share_lines(k, slot);
     }
   }
 }
 
 template <class T>
-void Duals<T>::impose(int lane, const Cut& cut, T multiplier, T scale) {
+void Duals<T>::reset(const Domain<T>& domain, int top, int lanes) {
+  std::tie(domain_, top_, lanes_, steps_) = std::tuple(&domain, top, lanes, 0);
+  for (int k = 1; k <= top; ++k) {
+    allot(k, true);
+    for (const int j : domain.layers[k].curved) share_lines(k, domain.layers[k].rank[j]);
+  }
+}
+
+template <class T>
+LaneEntry<T> Duals<T>::entry_for(const Cut& cut) const {
   const int j = domain_->layers[cut.layer].curved[cut.curved];
-  const std::ptrdiff_t place = offset(cut.curved, lanes_) + lane;
-  const LaneLines<T>& view = views_[cut.layer];
-  const Lines<T> lines = domain_->lines(cut.layer, j, cut.lower, cut.upper, SlopeRule::kLeastArea);
-  view.lower_slope[place] = lines.lower_slope;
-  view.upper_slope[place] = lines.upper_slope;
-  view.lower_intercept[place] = lines.lower_intercept;
-  view.upper_intercept[place] = lines.upper_intercept;
-  // The cut moves outward by what rounding may do to the multiplier's share of lambda and of the sum.
+  // The ends move outward by what rounding may do to the multiplier's share of lambda and of the sum.
   const double slack = 2 * domain_->sum_gamma() * std::max(-cut.lower, cut.upper) + kTiny<T>;
-  const T side = cut.side == Side::kUpper ? 1 : -1;
-  view.cut[place] = cut.side == Side::kUpper ? above<T>(cut.upper + slack) : below<T>(cut.lower - slack);
-  view.side[place] = side;
-  view.multiplier[place] = multiplier * side > 0 ? multiplier : 0;
-  layers_[cut.layer].scale[place] = scale;
+  return {.lines = domain_->lines(cut.layer, j, cut.lower, cut.upper, SlopeRule::kLeastArea),
+          .cut_lower = below<T>(cut.lower - slack),
+          .cut_upper = above<T>(cut.upper + slack)};
+}
+
+template <class T>
+LaneEntry<T> Duals<T>::get(int lane, int layer, int curved) const {
+  const std::ptrdiff_t at = offset(curved, lanes_) + lane;
+  const LaneLines<T>& view = views_[layer];
+  return {{view.lower_slope[at], view.upper_slope[at], view.lower_intercept[at], view.upper_intercept[at]},
+          view.multiplier[at],
+          view.cut_lower[at],
+          view.cut_upper[at],
+          view.stride[at]};
+}
+
+template <class T>
+void Duals<T>::set(int lane, int layer, int curved, const LaneEntry<T>& entry) {
+  const std::ptrdiff_t at = offset(curved, lanes_) + lane;
+  const LaneLines<T>& view = views_[layer];
+  view.lower_slope[at] = entry.lines.lower_slope;
+  view.upper_slope[at] = entry.lines.upper_slope;
+  view.lower_intercept[at] = entry.lines.lower_intercept;
+  view.upper_intercept[at] = entry.lines.upper_intercept;
+  view.multiplier[at] = entry.multiplier;
+  view.cut_lower[at] = entry.cut_lower;
+  view.cut_upper[at] = entry.cut_upper;
+  view.stride[at] = entry.stride;
+}
+
+template <class T>
+void Duals<T>::save(int lane, std::vector<T>& slopes) const {
+  slopes.clear();
+  for (int k = 1; k <= top_; ++k) {
+    const bool general = layers_[k].touch_lower != nullptr;
+    for (int curved = 0; curved < count_of(domain_->layers[k].curved); ++curved) {
+      slopes.push_back(views_[k].lower_slope[offset(curved, lanes_) + lane]);
+      if (general) slopes.push_back(views_[k].upper_slope[offset(curved, lanes_) + lane]);
+    }
+  }
+}
+
+template <class T>
+void Duals<T>::load(int lane, std::span<const T> slopes) {
+  auto next = slopes.begin();
+  for (int k = 1; k <= top_; ++k) {
+    const bool general = layers_[k].touch_lower != nullptr;
+    for (int curved = 0; curved < count_of(domain_->layers[k].curved); ++curved) {
+      if (general) {
+        for (const Side side : {Side::kLower, Side::kUpper}) turn_line(k, curved, lane, side, *next++);
+      } else {
+        views_[k].lower_slope[offset(curved, lanes_) + lane] = std::clamp<T>(*next++, 0, 1);
+      }
+    }
+  }
+}
+
+// A general line with a new slope needs a new intercept, and touches the function somewhere else.
+template <class T>
+void Duals<T>::turn_line(int k, int curved, int lane, Side side, T slope) {
+  const bool lower = side == Side::kLower;
+  const std::ptrdiff_t at = offset(curved, lanes_) + lane;
+  T& stored = (lower ? views_[k].lower_slope : views_[k].upper_slope)[at];
+  if (slope == stored || !std::isfinite(slope)) return;
+  const LayerState<T>& state = domain_->layers[k];
+  const int j = state.curved[curved];
+  const Touch touch =
+      domain_->graph().layer(k).activation->touch(j, slope, state.lower[j], state.upper[j], side);
+  stored = slope;
+  (lower ? views_[k].lower_intercept : views_[k].upper_intercept)[at] = domain_->intercept(touch, side);
+  (lower ? layers_[k].touch_lower : layers_[k].touch_upper)[at] = static_cast<T>(touch.at);
 }
 
 template <class T>
@@ -115,11 +183,10 @@ void Duals<T>::ascend(const Sweep<T>& sweep, double rate) {
     if (views_[k].multiplier == nullptr) continue;
     step.mean = memory.multiplier_mean;
     step.peak = memory.multiplier_peak;
-    sweep.kernels().ascend_multipliers(step, views_[k], memory.scale);
+    sweep.kernels().ascend_multipliers(step, views_[k]);
   }
 }
 
-// A general line turns about its point of contact, and then needs a new intercept.
 template <class T>
 void Duals<T>::ascend_lines(int k, const Ascent<T>& step) {
   const LayerState<T>& state = domain_->layers[k];
@@ -129,28 +196,21 @@ void Duals<T>::ascend_lines(int k, const Ascent<T>& step) {
     const int curved = step.curved[step.support.slot[i]];
     if (curved < 0) continue;
     const int j = step.support.neuron[i];
-    const double l = state.lower[j];
-    const double u = state.upper[j];
     for (const Side side : {Side::kLower, Side::kUpper}) {
       const bool lower = side == Side::kLower;
-      const Range useful = f.useful_slopes(j, l, u, side);
-      T* const slopes = lower ? view.lower_slope : view.upper_slope;
-      T* const intercepts = lower ? view.lower_intercept : view.upper_intercept;
-      T* const touches = lower ? layers_[k].touch_lower : layers_[k].touch_upper;
-      for (auto at = offset(curved, lanes_); useful.lower < useful.upper && at < offset(curved + 1, lanes_);
-           ++at) {
+      const Range useful = f.useful_slopes(j, state.lower[j], state.upper[j], side);
+      const T* const slopes = lower ? view.lower_slope : view.upper_slope;
+      const T* const touches = lower ? layers_[k].touch_lower : layers_[k].touch_upper;
+      for (int lane = 0; useful.lower < useful.upper && lane < lanes_; ++lane) {
+        const std::ptrdiff_t at = offset(curved, lanes_) + lane;
         const bool in_use = lower ? step.nu[at] > 0 : step.nu[at] < 0;
-        if (!in_use || (view.side != nullptr && view.side[at] != 0)) continue;
+        if (!in_use || (view.stride != nullptr && view.stride[at] != 0)) continue;
         const T gradient = step.nu[at] * (step.z[at] - touches[at]);
         step.mean[at] = step.momentum * step.mean[at] + (1 - step.momentum) * gradient;
         step.peak[at] = std::max(step.decay * step.peak[at], std::abs(gradient));
         const double move = step.rate * step.mean[at] / step.peak[at] * (useful.upper - useful.lower) / 2;
-        const auto slope = static_cast<T>(std::clamp(slopes[at] + move, useful.lower, useful.upper));
-        if (slope == slopes[at] || !std::isfinite(slope)) continue;
-        const Touch touch = f.touch(j, slope, l, u, side);
-        slopes[at] = slope;
-        intercepts[at] = domain_->intercept(touch, side);
-        touches[at] = static_cast<T>(touch.at);
+        turn_line(k, curved, lane, side,
+                  static_cast<T>(std::clamp(slopes[at] + move, useful.lower, useful.upper)));
       }
     }
   }

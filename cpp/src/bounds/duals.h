@@ -8,11 +8,17 @@
 
 namespace outerbound {
 
-// A branch of the search: one curved neuron's z lies in [lower, upper], of which `side` is the new end.
+// A branch of the search: one curved neuron's z lies in [lower, upper].
 struct Cut {
   int layer, curved;
   double lower, upper;
-  Side side;
+};
+
+// One row's share of LaneLines at one neuron.
+template <class T>
+struct LaneEntry {
+  Lines<T> lines;
+  T multiplier, cut_lower, cut_upper, stride;
 };
 
 template <class T>
@@ -20,23 +26,33 @@ class Duals {
  public:
   explicit Duals(const Graph& graph) : layers_(graph.last() + 1), views_(graph.last() + 1) {}
 
-  // Gives every lane the domain's lines at the curved neurons that the sweep reached.
-  void reset(const Domain<T>& domain, const Sweep<T>& sweep, int top, bool with_cuts = false);
-  // Restricts one lane to a branch. `scale` is the size of the multiplier's steps.
-  void impose(int lane, const Cut& cut, T multiplier, T scale);
+  // Gives every lane the domain's lines at the curved neurons up to layer `top`: those that a sweep
+  // reached, or else all of them, and then with room for cuts.
+  void reset(const Domain<T>& domain, int top, const Sweep<T>& sweep);
+  void reset(const Domain<T>& domain, int top, int lanes);
+
+  // The lines and ends for a cut, with no multiplier yet.
+  LaneEntry<T> entry_for(const Cut& cut) const;
+  LaneEntry<T> get(int lane, int layer, int curved) const;
+  void set(int lane, int layer, int curved, const LaneEntry<T>& entry);
+  // A lane's slopes, for a later block to start from. Cut neurons get valid lines, but not their own.
+  void save(int lane, std::vector<T>& slopes) const;
+  void load(int lane, std::span<const T> slopes);
+
   // Moves the duals along the gradient that the sweep and its adjoint left.
   void ascend(const Sweep<T>& sweep, double rate);
 
   const LaneLines<T>* lines() const { return views_.data(); }
-  const LaneLines<T>& of_layer(int k) const { return views_[k]; }
 
  private:
   struct Memory {
     Buffer<T> pool;
-    T *mean, *peak, *multiplier_mean, *multiplier_peak, *scale, *touch_lower, *touch_upper;
+    T *mean, *peak, *multiplier_mean, *multiplier_peak, *touch_lower, *touch_upper;
   };
 
   void allot(int k, bool with_cuts);
+  void share_lines(int k, int slot);
+  void turn_line(int k, int curved, int lane, Side side, T slope);
   void ascend_lines(int k, const Ascent<T>& step);
 
   const Domain<T>* domain_ = nullptr;

@@ -146,7 +146,7 @@ void Engine<T>::optimise(Workspace& workspace, const RowBlock& block, int steps,
   for (int step = 0; !report(sweep) && step < steps && !deadline.passed(); ++step) {
     control_.check();
     sweep.adjoint();
-    if (step == 0) duals.reset(domain, sweep, block.rows != nullptr ? block.layer : block.layer - 1);
+    if (step == 0) duals.reset(domain, block.top(), sweep);
     duals.ascend(sweep, slope_rate(step, steps));
     sweep.backward(domain, block, {.lane_lines = duals.lines()});
   }

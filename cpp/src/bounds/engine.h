@@ -23,7 +23,7 @@ inline constexpr Effort kIbp{.sweep_neurons = false, .sweep_outputs = false};
 inline constexpr Effort kCrownIbp{.sweep_neurons = false};
 inline constexpr Effort kWongKolter{.rule = SlopeRule::kParallel};
 inline constexpr Effort kCrown{};
-inline constexpr Effort kAlphaCrown{.neuron_steps = 6, .output_steps = 30};
+inline constexpr Effort kAlphaCrown{.neuron_steps = 10, .output_steps = 40};
 
 // By the method's public name.
 Effort effort_of(std::string_view method);

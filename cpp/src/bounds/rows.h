@@ -63,6 +63,9 @@ struct RowBlock {
   int layer;
   std::span<const int> members;
   const Rows* rows = nullptr;
+
+  // The last layer whose activation the sweep crosses.
+  int top() const { return rows != nullptr ? layer : layer - 1; }
 };
 
 }  // namespace outerbound

@@ -27,7 +27,7 @@ void Sweep<T>::backward(const Domain<T>& domain, const RowBlock& block, const Sw
   lanes_ = (rows_ + width - 1) / width * width;
   kernels_ = &domain.kernels().blocks[lanes_ / width - 1];
   start_ = block.layer;
-  top_ = block.rows != nullptr ? start_ : start_ - 1;
+  top_ = block.top();
   value_.fill(0);
   rounding_.fill(0);
   for (int k = 0; k <= top_; ++k) scratch(traces_[k].coefficients, offset(domain.layers[k].live, lanes_));

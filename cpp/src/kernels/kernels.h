@@ -65,9 +65,12 @@ struct LaneLines {
   T* upper_slope = nullptr;  // with both intercepts
   T* lower_intercept = nullptr;
   T* upper_intercept = nullptr;
-  T* multiplier = nullptr;  // adds multiplier * (z - cut), which is never positive in the domain
-  T* cut = nullptr;
-  T* side = nullptr;  // 1 where z <= cut, -1 where z >= cut, else 0
+  // Where a row has cut z to [cut_lower, cut_upper], it adds multiplier * (z - the end on that side),
+  // which is never positive there. `stride` is the size of the multiplier's steps, and 0 without a cut.
+  T* multiplier = nullptr;
+  T* cut_lower = nullptr;
+  T* cut_upper = nullptr;
+  T* stride = nullptr;
 };
 
 template <class T>
@@ -135,9 +138,9 @@ struct BlockKernels {
   void (*minimise)(Support, const Extent<T>*, const T* coefficients, T* values);
   // Sets each neuron's lanes to its bias.
   void (*fill)(Support, const T* bias, T* values);
-  // One step of Adamax on lower slopes in [0, 1], and on multipliers, each in its own `scale`.
+  // One step of Adamax on lower slopes in [0, 1], and on multipliers.
   void (*ascend_slopes)(const Ascent<T>&, const LaneLines<T>&);
-  void (*ascend_multipliers)(const Ascent<T>&, const LaneLines<T>&, const T* scale);
+  void (*ascend_multipliers)(const Ascent<T>&, const LaneLines<T>&);
 };
 
 template <class T>

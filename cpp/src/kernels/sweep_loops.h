@@ -61,7 +61,8 @@ void relax(const Crossing<T>& given, const T* error, T* coefficients, double* va
           if (layer.lanes.multiplier != nullptr) {
             const Vector<T> multiplier = load(layer.lanes.multiplier + place);
             lambda += multiplier;
-            term -= multiplier * load(layer.lanes.cut + place);
+            term -= multiplier * (multiplier > 0 ? load(layer.lanes.cut_upper + place)
+                                                 : load(layer.lanes.cut_lower + place));
           }
         }
         sums[v] += lambda * bias + term;
@@ -165,20 +166,29 @@ void ascend_slopes(const Ascent<T>& p, const LaneLines<T>& given) {
       [&](std::ptrdiff_t place, Vector<T> move) {
         const Vector<T> slope = load(lanes.lower_slope + place);
         const Vector<T> moved = smaller(larger(slope + move, zero), zero + 1);
-        store(lanes.lower_slope + place, lanes.side == nullptr           ? moved
-                                         : load(lanes.side + place) == 0 ? moved
-                                                                         : slope);
+        store(lanes.lower_slope + place, lanes.stride == nullptr           ? moved
+                                         : load(lanes.stride + place) == 0 ? moved
+                                                                           : slope);
       });
 }
 
 template <class T, int Vectors>
-void ascend_multipliers(const Ascent<T>& p, const LaneLines<T>& given, const T* scale) {
+void ascend_multipliers(const Ascent<T>& p, const LaneLines<T>& given) {
   const LaneLines<T> lanes = given;
+  const Vector<T> zero{};
   ascend<T, Vectors>(
-      p, [&](std::ptrdiff_t place) { return load(p.z + place) - load(lanes.cut + place); },
+      p,
+      [&](std::ptrdiff_t place) {
+        const Vector<T> multiplier = load(lanes.multiplier + place);
+        const Vector<T> over = load(p.z + place) - load(lanes.cut_upper + place);
+        const Vector<T> under = load(p.z + place) - load(lanes.cut_lower + place);
+        return multiplier > 0 ? over : multiplier < 0 ? under : larger(over, zero) + smaller(under, zero);
+      },
       [&](std::ptrdiff_t place, Vector<T> move) {
-        const Vector<T> moved = load(lanes.multiplier + place) + move * load(scale + place);
-        store(lanes.multiplier + place, moved * load(lanes.side + place) > 0 ? moved : Vector<T>{});
+        // The bound has a kink at zero, so a step stops there.
+        const Vector<T> multiplier = load(lanes.multiplier + place);
+        const Vector<T> moved = multiplier + move * load(lanes.stride + place);
+        store(lanes.multiplier + place, moved * multiplier >= 0 ? moved : zero);
       });
 }
 

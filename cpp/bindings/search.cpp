@@ -1,0 +1,37 @@
+#include "search/search.h"
+
+#include "bindings.h"
+
+namespace outerbound::python {
+namespace {
+
+py::tuple run_search(const Graph& graph, const HeldRegions& held, const Array<double>& rows,
+                     std::vector<std::vector<int>> clauses, const py::function& accept, py::handle solver,
+                     double seconds, int threads, double bytes) {
+  require(held.regions.count == 1, "a search takes one region");
+  require(rows.ndim() == 2 && rows.shape(1) == graph.output_size(),
+          "the rows do not fit the network's output");
+  require(threads > 0, "threads must be at least 1");
+  Problem problem{.graph = graph, .clauses = std::move(clauses), .solver = lp_solver(solver)};
+  for (py::ssize_t row = 0; row < rows.shape(0); ++row) {
+    problem.rows.add_row(view(rows).subspan(row * graph.output_size(), graph.output_size()));
+  }
+  problem.accept = [&accept](std::span<const double> point) {
+    const py::gil_scoped_acquire gil;
+    return accept(to_array(point)).cast<bool>();
+  };
+  Outcome outcome;
+  without_gil([&](Control& control) {
+    held.regions.read(0, problem.region);
+    outcome = search(problem, {seconds, threads, bytes}, control);
+  });
+  constexpr std::array kNames{"unsat", "sat", "timeout", "unknown"};
+  return py::make_tuple(kNames.at(static_cast<int>(outcome.verdict)), to_array(outcome.witness),
+                        outcome.bound, outcome.domains);
+}
+
+}  // namespace
+
+void bind_search(py::module_& module) { module.def("search", run_search); }
+
+}  // namespace outerbound::python

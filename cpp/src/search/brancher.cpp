@@ -1,0 +1,282 @@
+#include "search/brancher.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace outerbound {
+namespace {
+
+const int kSteps = tune("STEPS", 10);
+const int kRootSteps = tune("RSTEPS", 40);
+const int kCandidates = tune("CAND", 6);
+const double kRate = tune("RATE", 0.2);
+const double kEndRate = tune("ERATE", 0.15);
+const double kKept = tune("KEPT", 0.5);
+const double kLookKept = tune("LKEPT", 0.5);
+const double kStride = tune("STRIDE", 1);
+const double kMinShare = tune("MINSH", 0.8);
+
+// Multiples of 2^-20 that sum to at most 1, so that the mixed row is exact and no greater than the
+// clause's greatest row wherever either is positive.
+double quantised(double weight) { return std::floor(weight * 0x1p20) / 0x1p20; }
+
+}  // namespace
+
+template <class T>
+Brancher<T>::Brancher(Hunt& hunt, const Domain<T>& root, int layer)
+    : hunt_(hunt),
+      root_(root),
+      layer_(layer),
+      top_(layer > 0 ? layer - 1 : root.graph().last()),
+      sweep_(root.graph()),
+      duals_(root.graph()),
+      mixed_(root.graph().output_size()),
+      candidates_(kMaxLanes) {}
+
+template <class T>
+int Brancher<T>::batch() const {
+  return root_.kernels().vector_lanes * (int)tune("VEC", 2) / 2;
+}
+
+template <class T>
+std::span<CutNode<T>> Brancher<T>::expand(std::span<const CutNode<T>> parents) {
+  nodes_.clear();
+  bool has_root = false;
+  for (const CutNode<T>& parent : parents) {
+    if (!parent.slopes) {
+      has_root = true;
+      nodes_.push_back(parent);
+    }
+    for (const Branch<T>& half : parent.halves) {
+      std::vector<Branch<T>>& branches = nodes_.emplace_back(parent).branches;
+      std::erase_if(branches, [&](const Branch<T>& old) {
+        return old.cut.layer == half.cut.layer && old.cut.curved == half.cut.curved;
+      });
+      branches.push_back(half);
+    }
+  }
+  hunt_.domains += count_of(nodes_);
+  const int width = root_.kernels().vector_lanes;
+  duals_.reset(root_, top_, (count_of(nodes_) + width - 1) / width * width);
+  for (int lane = 0; lane < count_of(nodes_); ++lane) {
+    CutNode<T>& node = nodes_[lane];
+    node.halves.clear();
+    if (node.slopes) duals_.load(lane, *node.slopes);
+    for (const auto& [cut, entry] : node.branches) duals_.set(lane, cut.layer, cut.curved, entry);
+  }
+  has_root ? optimise(kRootSteps, 0.5) : optimise(kSteps, kRate);
+  if (std::ranges::all_of(nodes_, [](const CutNode<T>& node) { return node.bound > kGoal; })) return nodes_;
+
+  for (int lane = 0; lane < count_of(nodes_); ++lane) {
+    CutNode<T>& node = nodes_[lane];
+    if (node.bound > kGoal) continue;
+    for (auto& [cut, entry] : node.branches) entry = duals_.get(lane, cut.layer, cut.curved);
+    auto slopes = std::make_shared<std::vector<T>>();
+    slopes->reserve(node.slopes ? node.slopes->size() : 0);
+    duals_.save(lane, *slopes);
+    node.slopes = std::move(slopes);
+    node.priority = node.bound;
+  }
+  rank_candidates();
+  look_ahead();
+  return nodes_;
+}
+
+template <class T>
+void Brancher<T>::sweep_nodes() {
+  hunt_.control.check();
+  members_.clear();
+  rows_.clear();
+  for (const CutNode<T>& node : nodes_) {
+    members_.push_back(layer_ > 0 ? node.objective : rows_.count());
+    if (layer_ > 0) continue;
+    const std::vector<int>& clause = hunt_.problem.clauses[node.objective];
+    for (int i = 0; i < count_of(clause); ++i) {
+      for (const auto [output, weight] : hunt_.problem.rows[clause[i]])
+        mixed_[output] += quantised(node.mix[i]) * weight;
+    }
+    for (const int row : clause) {
+      for (const auto entry : hunt_.problem.rows[row])
+        rows_.add(entry.output, std::exchange(mixed_[entry.output], 0));
+    }
+    rows_.end_row();
+  }
+  const RowBlock block = layer_ > 0 ? RowBlock{layer_, members_} : RowBlock{top_, members_, &rows_};
+  sweep_.backward(root_, block, {.lane_lines = duals_.lines()});
+}
+
+template <class T>
+void Brancher<T>::optimise(int steps, double first_rate) {
+  for (int step = 0;; ++step) {
+    sweep_nodes();
+    bool open = false;
+    for (int lane = 0; lane < count_of(nodes_); ++lane) {
+      // The mix may fall short of 1 by a few of its quanta, which matters only to a negative bound.
+      const double shortfall = nodes_[lane].mix.size() > 1 ? count_of(nodes_[lane].mix) * 0x1p-18 : 0;
+      const double bound = sweep_.bound(lane);
+      nodes_[lane].bound = std::max(nodes_[lane].bound, bound - shortfall * std::abs(bound));
+      open |= nodes_[lane].bound <= kGoal;
+    }
+    if (!open) return;
+    sweep_.adjoint();
+    if (step == steps || hunt_.over()) return;
+    const double rate =
+        first_rate * std::pow(steps > kSteps ? 0.03 : kEndRate, static_cast<double>(step) / steps);
+    duals_.ascend(sweep_, rate);
+    if (layer_ == 0) remix(rate);
+  }
+}
+
+// Shifts each clause's weights towards the rows that are greatest at the relaxation's minimiser.
+template <class T>
+void Brancher<T>::remix(double rate) {
+  const LayerState<T>& last = root_.layers.back();
+  const T* const y = sweep_.trace(top_).values.data();
+  const Support reached = sweep_.trace(top_).support();
+  for (int lane = 0; lane < count_of(nodes_); ++lane) {
+    std::vector<double>& mix = nodes_[lane].mix;
+    if (mix.size() == 1) continue;
+    const auto value_of = [&](int i) {
+      double value = 0;
+      for (const auto [output, weight] :
+           hunt_.problem.rows[hunt_.problem.clauses[nodes_[lane].objective][i]]) {
+        if (!std::binary_search(reached.neuron, reached.neuron + reached.count, output)) continue;
+        value += weight * y[offset(last.rank[output], sweep_.lanes()) + lane];
+      }
+      return value;
+    };
+    double mean = 0;
+    double spread = kTiny<double>;
+    for (int i = 0; i < count_of(mix); ++i) mean += mix[i] * value_of(i);
+    for (int i = 0; i < count_of(mix); ++i) spread += mix[i] * std::abs(value_of(i) - mean);
+    if (!std::isfinite(spread)) continue;
+    for (int i = 0; i < count_of(mix); ++i) {
+      mix[i] =
+          std::max(mix[i] * std::exp(2 * rate * std::clamp((value_of(i) - mean) / spread, -4.0, 4.0)), 1e-4);
+    }
+    const double total = std::accumulate(mix.begin(), mix.end(), 0.0);
+    for (double& weight : mix) weight /= total;
+  }
+}
+
+template <class T>
+Range Brancher<T>::range_of(const CutNode<T>& node, int layer, int curved) const {
+  for (const auto& [cut, entry] : node.branches) {
+    if (cut.layer == layer && cut.curved == curved) return {cut.lower, cut.upper};
+  }
+  const int j = root_.layers[layer].curved[curved];
+  return {root_.layers[layer].lower[j], root_.layers[layer].upper[j]};
+}
+
+// A split can regain at most what the chosen line loses at the cut, times |nu|. Where that is nothing,
+// a small share of the other line's loss still orders the neurons.
+template <class T>
+void Brancher<T>::rank_candidates() {
+  for (std::vector<Candidate>& list : candidates_) list.clear();
+  const int lanes = sweep_.lanes();
+  for (int k = 1; k <= top_; ++k) {
+    const LayerState<T>& state = root_.layers[k];
+    const Activation& f = *root_.graph().layer(k).activation;
+    const typename Sweep<T>::Trace& trace = sweep_.trace(k);
+    const LaneLines<T>& lines = duals_.lines()[k];
+    for (const int slot : std::span(trace.slot).first(trace.count)) {
+      const int curved = state.curved_index[slot];
+      if (curved < 0) continue;
+      const int j = state.neuron[slot];
+      const double root_cut = f.cut(j, state.lower[j], state.upper[j]);
+      const double root_value = f.value(j, root_cut);
+      for (int lane = 0; lane < count_of(nodes_); ++lane) {
+        if (nodes_[lane].bound > kGoal) continue;
+        const std::ptrdiff_t at = offset(curved, lanes) + lane;
+        double z = root_cut;
+        double x = root_value;
+        if (lines.stride[at] != 0) {
+          const auto [l, u] = range_of(nodes_[lane], k, curved);
+          if (f.is_straight(j, l, u) || u - l < 1e-4 * (state.upper[j] - state.lower[j])) continue;
+          z = f.cut(j, l, u);
+          x = f.value(j, z);
+        }
+        const T nu = trace.nu[at];
+        const double above_loss = lines.upper_slope[at] * z + lines.upper_intercept[at] - x;
+        const double below_loss = x - lines.lower_slope[at] * z - lines.lower_intercept[at];
+        static const double pos = tune("BPOS", 0.1);
+        const double loss = (nu > 0 ? below_loss : above_loss) + pos * (above_loss + below_loss);
+        const double score = std::abs(nu) * loss >= 0 ? std::abs(nu) * loss : 0;
+        std::vector<Candidate>& list = candidates_[lane];
+        if (count_of(list) == kCandidates && score <= list.back().score) continue;
+        if (count_of(list) == kCandidates) list.pop_back();
+        list.insert(std::ranges::upper_bound(list, score, std::greater(), &Candidate::score),
+                    {score, k, curved, nu});
+      }
+    }
+  }
+}
+
+// The multiplier starts at a share, `kept`, of what would leave lambda as it was.
+template <class T>
+Branch<T> Brancher<T>::half(int lane, const Candidate& candidate, int side, double kept) const {
+  const auto [score, layer, curved, nu] = candidate;
+  const auto [l, u] = range_of(nodes_[lane], layer, curved);
+  const double z = root_.graph().layer(layer).activation->cut(root_.layers[layer].curved[curved], l, u);
+  const Cut cut{layer, curved, side == 0 ? l : z, side == 0 ? z : u};
+  const LaneEntry<T> before = duals_.get(lane, layer, curved);
+  LaneEntry<T> entry = duals_.entry_for(cut);
+  const auto slope_of = [nu = nu](const Lines<T>& lines) {
+    return nu > 0 ? lines.lower_slope : lines.upper_slope;
+  };
+  const double multiplier =
+      kept * ((slope_of(before.lines) - slope_of(entry.lines)) * nu + before.multiplier);
+  const double slopes = std::max(std::abs(before.lines.upper_slope), std::abs(before.lines.lower_slope));
+  static const double relu = tune("SLOPES", 1);
+  entry.multiplier = std::isfinite(multiplier) ? static_cast<T>(multiplier) : 0;
+  entry.stride = std::isfinite(nu) ? static_cast<T>(kStride * std::abs(nu) * (relu ? 1 : slopes) + 1e-12) : 1;
+  return {cut, entry};
+}
+
+// Tries both halves of each candidate with one sweep, and takes the one whose worse half gains most.
+template <class T>
+void Brancher<T>::look_ahead() {
+  const int count = count_of(nodes_);
+  std::array<double, kMaxLanes> best_score;
+  std::array<int, kMaxLanes> best{};
+  std::array<LaneEntry<T>, kMaxLanes> saved;
+  std::array<std::array<double, 2>, kMaxLanes> bounds;
+  best_score.fill(-kInfinity);
+  const int rounds = count_of(std::ranges::max(candidates_, {}, &std::vector<Candidate>::size));
+  for (int round = 0; round < rounds && rounds > 1 && !hunt_.over(); ++round) {
+    const auto each_lane = [&](auto action) {
+      for (int lane = 0; lane < count; ++lane) {
+        if (round < count_of(candidates_[lane])) action(lane, candidates_[lane][round]);
+      }
+    };
+    for (int side = 0; side < 2; ++side) {
+      each_lane([&](int lane, const Candidate& c) {
+        saved[lane] = duals_.get(lane, c.layer, c.curved);
+        duals_.set(lane, c.layer, c.curved, half(lane, c, side, kLookKept).entry);
+      });
+      sweep_nodes();
+      each_lane([&](int lane, const Candidate& c) {
+        bounds[lane][side] = sweep_.bound(lane);
+        duals_.set(lane, c.layer, c.curved, saved[lane]);
+      });
+    }
+    each_lane([&](int lane, const Candidate& /*candidate*/) {
+      const auto [worse, better] = std::minmax(bounds[lane][0], bounds[lane][1]);
+      const double score = kMinShare * worse + (1 - kMinShare) * better;
+      if (score > best_score[lane]) {
+        best_score[lane] = score;
+        best[lane] = round;
+      }
+    });
+  }
+  for (int lane = 0; lane < count; ++lane) {
+    if (candidates_[lane].empty()) continue;
+    for (int side = 0; side < 2; ++side)
+      nodes_[lane].halves.push_back(half(lane, candidates_[lane][best[lane]], side, kKept));
+  }
+}
+
+template class Brancher<float>;
+template class Brancher<double>;
+
+}  // namespace outerbound

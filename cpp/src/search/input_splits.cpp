@@ -1,0 +1,234 @@
+#include "search/input_splits.h"
+
+#include <numeric>
+
+#include "search/falsifier.h"
+#include "search/sensitivity.h"
+
+namespace outerbound {
+namespace {
+
+// Shrinks the free inputs' box to where slopes . x + intercept <= kGoal is possible.
+// Returns false if that is nowhere. `region` holds the other inputs' ends.
+bool clip(std::span<const double> slopes, double intercept, std::span<const int> free, Region& region) {
+  double least = intercept;
+  double size = std::abs(intercept) + kGoal;
+  for (int i = 0; i < count_of(slopes); ++i) {
+    const double term = slopes[i] * (slopes[i] > 0 ? region.lower[i] : region.upper[i]);
+    least += term;
+    size += std::abs(term);
+  }
+  const double room = step_up(gamma<double>(count_of(slopes) + 8.0) * size + 2 * kGoal - least);
+  if (!std::isfinite(room)) return true;
+  if (room < 0) return false;
+  for (const int i : free) {
+    const double reach = step_up(room / std::abs(slopes[i]));
+    if (slopes[i] > 0)
+      region.upper[i] = std::min(region.upper[i], above<double>(step_up(region.lower[i] + reach)));
+    if (slopes[i] < 0)
+      region.lower[i] = std::max(region.lower[i], below<double>(step_down(region.upper[i] - reach)));
+  }
+  return true;
+}
+
+}  // namespace
+
+std::vector<int> free_inputs(const Region& region) {
+  std::vector<int> free;
+  for (int i = 0; i < count_of(region.lower); ++i) {
+    if (region.upper[i] - region.lower[i] > 1e-14 * std::abs(region.centre[i]) + kTiny<double>)
+      free.push_back(i);
+  }
+  return free;
+}
+
+double InputSplits::Node::bytes() const {
+  return 128.0 + 16.0 * count_of(box) + 4.0 * count_of(clauses) + (neurons ? 4.0 * count_of(*neurons) : 0);
+}
+
+class InputSplits::Splitter {
+ public:
+  Splitter(InputSplits& owner, int seed)
+      : owner_(owner),
+        hunt_(owner.hunt_),
+        problem_(hunt_.problem),
+        engine_(problem_.graph, problem_.graph.weights<double>(), hunt_.control),
+        falsifier_(hunt_, seed),
+        sensitivity_(problem_.graph),
+        clipped_(problem_.region) {
+    engine_.domain.region = problem_.region;
+    engine_.deadline = hunt_.deadline;
+  }
+
+  void expand(Node node, std::vector<Node>& opened) {
+    ++hunt_.domains;
+    if (!bound(node)) return;
+    const int row = shrink(node);
+    if (node.clauses.empty()) return;
+    try_corners(node);
+    const std::span<const double> scores =
+        sensitivity_.by_input(engine_.domain, problem_.rows, row, owner_.free_);
+    int best = -1;
+    double greatest = 0;
+    for (int f = 0; f < count_of(node.box); ++f) {
+      const auto [lower, upper] = node.box[f];
+      const double score = scores[f] * (upper - lower);
+      if (score > greatest && lower < lower / 2 + upper / 2 && lower / 2 + upper / 2 < upper) {
+        greatest = score;
+        best = f;
+      }
+    }
+    if (best < 0) return settle(node);
+    node.neurons = neuron_bounds();
+    const double middle = node.box[best].lower / 2 + node.box[best].upper / 2;
+    opened.push_back(node);
+    opened.back().box[best].upper = middle;
+    node.box[best].lower = middle;
+    opened.push_back(std::move(node));
+  }
+
+ private:
+  void set_box(Region& region, std::span<const Range> box) const {
+    for (int f = 0; f < count_of(box); ++f) {
+      region.lower[owner_.free_[f]] = box[f].lower;
+      region.upper[owner_.free_[f]] = box[f].upper;
+    }
+  }
+
+  std::span<const double> plane(int row) const {
+    const int inputs = problem_.graph.input_size();
+    return std::span(bounds_.slopes).subspan(offset(row, inputs), inputs);
+  }
+
+  // Returns false if the domain holds no input at all.
+  bool bound(const Node& node) {
+    Domain<double>& domain = engine_.domain;
+    set_box(domain.region, node.box);
+    domain.start();
+    if (node.neurons) {
+      auto next = node.neurons->begin();
+      for (int k = 1; k <= problem_.graph.last(); ++k) {
+        for (Buffer<double>* ends : {&domain.layers[k].lower, &domain.layers[k].upper}) {
+          std::copy_n(next, problem_.graph.layer(k).size(), ends->begin());
+          next += problem_.graph.layer(k).size();
+        }
+      }
+      domain.known_layers = problem_.graph.last() + 1;
+    }
+    static const Effort effort{.neuron_steps = (int)tune("INS", 0), .output_steps = (int)tune("IOS", 4)};
+    engine_.bound_neurons(effort);
+    if (domain.empty) return false;
+    // Only this domain's rows are bounded, so that the work does not grow with the closed clauses.
+    rows_.clear();
+    for (const int clause : node.clauses)
+      rows_.insert(rows_.end(), problem_.clauses[clause].begin(), problem_.clauses[clause].end());
+    std::ranges::sort(rows_);
+    rows_.erase(std::unique(rows_.begin(), rows_.end()), rows_.end());
+    if (!bounds_.has_planes()) bounds_.reset(problem_.rows.count(), problem_.graph.input_size(), true);
+    for (const int row : rows_)
+      bounds_.lower[row] = bounds_.plane_lower[row] = bounds_.intercepts[row] = -kInfinity;
+    engine_.bound_rows(problem_.rows, rows_, effort, bounds_, kGoal);
+    return true;
+  }
+
+  // Drops the clauses that the bounds or the planes refute, and shrinks the box to what the others
+  // leave. Returns the row that is nearest to closing the weakest clause.
+  int shrink(Node& node) {
+    hull_.assign(node.box.size(), {kInfinity, -kInfinity});
+    int weakest = -1;
+    std::erase_if(node.clauses, [&](int clause) {
+      const int best = best_row(clause);
+      if (bounds_.lower[best] > kGoal) return true;
+      set_box(clipped_, node.box);
+      for (int round = 0; round < std::min(count_of(problem_.clauses[clause]), 3); ++round) {
+        for (const int row : problem_.clauses[clause]) {
+          if (!clip(plane(row), bounds_.intercepts[row], owner_.free_, clipped_)) return true;
+        }
+      }
+      for (int f = 0; f < count_of(hull_); ++f) {
+        hull_[f].lower = std::min(hull_[f].lower, clipped_.lower[owner_.free_[f]]);
+        hull_[f].upper = std::max(hull_[f].upper, clipped_.upper[owner_.free_[f]]);
+      }
+      if (weakest < 0 || bounds_.lower[best] < bounds_.lower[weakest]) weakest = best;
+      return false;
+    });
+    node.box = hull_;
+    if (weakest >= 0) node.bound = std::max(node.bound, bounds_.lower[weakest]);
+    return weakest;
+  }
+
+  int best_row(int clause) const {
+    return std::ranges::max(problem_.clauses[clause], {}, [&](int row) { return bounds_.lower[row]; });
+  }
+
+  // The centre, and the corner at which the best row's plane is least. Domains with low values go first.
+  void try_corners(Node& node) {
+    const int points = std::min(2 * count_of(node.clauses), falsifier_.max_points());
+    falsifier_.begin(points);
+    for (int lane = 0; lane < points; ++lane) {
+      const std::span<const double> slopes = plane(best_row(node.clauses[lane / 2]));
+      falsifier_.aim(lane, node.clauses[lane / 2]);
+      for (int f = 0; f < count_of(node.box); ++f) {
+        const auto [lower, upper] = node.box[f];
+        const int i = owner_.free_[f];
+        falsifier_.place(lane, i, lane % 2 == 0 ? lower / 2 + upper / 2 : slopes[i] > 0 ? lower : upper);
+      }
+    }
+    falsifier_.descend(0);
+    node.priority = falsifier_.best();
+  }
+
+  // Splitting cannot help where the network is affine, so the LP has the last word.
+  void settle(const Node& node) {
+    for (const int clause : node.clauses) {
+      const double bound = hunt_.solve_leaf(engine_.domain, {}, clause);
+      if (bound <= kGoal) owner_.frontier_.abandon(std::max(bound, node.bound));
+    }
+  }
+
+  std::shared_ptr<const std::vector<float>> neuron_bounds() const {
+    auto ends = std::make_shared<std::vector<float>>();
+    ends->reserve(2 * static_cast<std::size_t>(problem_.graph.neuron_count()));
+    for (int k = 1; k <= problem_.graph.last(); ++k) {
+      const LayerState<double>& state = engine_.domain.layers[k];
+      const int size = problem_.graph.layer(k).size();
+      std::transform(state.lower.begin(), state.lower.begin() + size, std::back_inserter(*ends),
+                     below<float>);
+      std::transform(state.upper.begin(), state.upper.begin() + size, std::back_inserter(*ends),
+                     above<float>);
+    }
+    return ends;
+  }
+
+  InputSplits& owner_;
+  Hunt& hunt_;
+  const Problem& problem_;
+  Engine<double> engine_;
+  Falsifier falsifier_;
+  Sensitivity sensitivity_;
+  RowBounds bounds_;
+  Region clipped_;
+  std::vector<int> rows_;
+  std::vector<Range> hull_;
+};
+
+InputSplits::InputSplits(Hunt& hunt, std::span<const int> open_clauses, double bound)
+    : hunt_(hunt),
+      free_(free_inputs(hunt.problem.region)),
+      frontier_(hunt.limits.bytes / 2),
+      splitters_(hunt.limits.threads) {
+  Node root{bound, 0, {}, {open_clauses.begin(), open_clauses.end()}};
+  for (const int i : free_) root.box.push_back({hunt.problem.region.lower[i], hunt.problem.region.upper[i]});
+  frontier_.push(std::move(root));
+}
+
+InputSplits::~InputSplits() = default;
+
+void InputSplits::run(Deadline until) {
+  frontier_.explore(hunt_, until, 1, [&](int thread, std::vector<Node>& taken, std::vector<Node>& opened) {
+    if (!splitters_[thread]) splitters_[thread] = std::make_unique<Splitter>(*this, thread);
+    splitters_[thread]->expand(std::move(taken.front()), opened);
+  });
+}
+
+}  // namespace outerbound

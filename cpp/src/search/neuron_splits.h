@@ -1,0 +1,46 @@
+// The strategy for many inputs: branch on neurons, over the root's neuron bounds.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "bounds/engine.h"
+#include "search/brancher.h"
+#include "search/falsifier.h"
+#include "search/frontier.h"
+
+namespace outerbound {
+
+template <class T>
+class NeuronSplits {
+ public:
+  // `root` must not change while this lives. `row_bounds` are the rows' bounds on it.
+  NeuronSplits(Hunt& hunt, const Domain<T>& root, std::span<const int> open_clauses,
+               std::span<const double> row_bounds);
+
+  void run(Deadline until);
+  bool exhausted() const { return frontier_.empty(); }
+  double bound() const { return frontier_.bound(); }
+  int open_domains() const { return frontier_.size(); }
+
+ private:
+  struct Worker {
+    Brancher<T> brancher;
+    Falsifier falsifier;
+    int blocks = 0;
+  };
+
+  void try_minimisers(Worker& worker, std::span<const CutNode<T>> nodes);
+
+  Hunt& hunt_;
+  const Domain<T>& root_;
+  Frontier<CutNode<T>> frontier_;
+  std::vector<Worker> workers_;
+};
+
+// Tightens the curved neurons' bounds layer by layer, each by a short search of its own. That is what
+// a MILP solver would do for them, with every result a rigorous sweep.
+template <class T>
+void tighten_by_branching(Hunt& hunt, Engine<T>& engine, double seconds);
+
+}  // namespace outerbound

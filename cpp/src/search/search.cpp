@@ -1,0 +1,179 @@
+// The order of work: cheap bounds, an attack, optimised bounds, and then splits in slices of growing length.
+#include "search/search.h"
+
+#include <numeric>
+#include <optional>
+
+#include "base/error.h"
+#include "search/input_splits.h"
+#include "search/neuron_splits.h"
+
+namespace outerbound {
+namespace {
+
+// Up to the first count only inputs are split, and up to the second the two strategies take turns.
+constexpr int kFewInputs = 10;
+constexpr int kSomeInputs = 40;
+
+void check(const Problem& problem) {
+  require(count_of(problem.region.lower) == problem.graph.input_size(),
+          "the region does not fit the network's input");
+  for (const std::vector<int>& clause : problem.clauses) {
+    require(!clause.empty() && clause.size() < 1 << 16, "a clause needs from 1 to 65535 rows");
+    for (const int row : clause) {
+      require(row >= 0 && row < problem.rows.count(), "a clause names a row that does not exist");
+      for (const auto [output, weight] : problem.rows[row]) {
+        require(std::abs(weight) <= 1024 && weight == std::floor(weight),
+                "a row's weights must be small whole numbers");
+      }
+    }
+  }
+}
+
+template <class T>
+class Schedule {
+ public:
+  explicit Schedule(Hunt& hunt)
+      : hunt_(hunt),
+        problem_(hunt.problem),
+        engine_(problem_.graph, problem_.graph.weights<T>(), hunt.control, {.threads = hunt.limits.threads}),
+        open_(problem_.clauses.size()) {
+    std::iota(open_.begin(), open_.end(), 0);
+    engine_.domain.region = problem_.region;
+    engine_.domain.start();
+    engine_.deadline = hunt.deadline;
+    bounds_.reset(problem_.rows.count(), 0, false);
+  }
+
+  // Returns the best bound reached, which is kGoal for a proof.
+  double run() {
+    bound_root(kCrown);
+    attack(30, 1);
+    if (finished() || (std::is_same_v<T, float> && rounding_matters())) return bound_;
+    const int free = problem_.region.is_box() ? count_of(free_inputs(problem_.region)) : kSomeInputs + 1;
+    if (free <= kSomeInputs) inputs_.emplace(hunt_, open_, bound_);
+    if (free > kFewInputs) {
+      bound_root(kAlphaCrown);
+      restart_neuron_splits();
+    }
+    for (double slice = 0.05; !finished() && (inputs_ || neurons_); slice = std::min(2 * slice, 60.0)) {
+      advance(inputs_, slice);
+      advance(neurons_, slice);
+      if (tune("V", 0))
+        fprintf(stderr, "t %.2f bound %g open %d domains %ld clauses %d\n",
+                hunt_.limits.seconds - hunt_.deadline.remaining(), bound_,
+                neurons_ ? neurons_->open_domains() : 0, hunt_.domains.load(), count_of(open_));
+      const Deadline attacks(slice * (slice < 1 ? 0.15 : 0.03));
+      while (!finished() && !attacks.passed()) attack(100, hunt_.limits.threads);
+      if (neurons_ && slice > tune("TAT", 0.5)) consider_tightening();
+    }
+    return bound_;
+  }
+
+ private:
+  bool finished() const { return bound_ >= kGoal || hunt_.over(); }
+
+  double bound_of(int clause) const {
+    double best = -kInfinity;
+    for (const int row : problem_.clauses[clause]) best = std::max(best, bounds_.lower[row]);
+    return best;
+  }
+
+  void bound_root(const Effort& effort) {
+    engine_.bound_neurons(effort);
+    bound_clauses(effort);
+  }
+
+  void bound_clauses(const Effort& effort) {
+    std::vector<int> rows;
+    for (const int clause : open_)
+      rows.insert(rows.end(), problem_.clauses[clause].begin(), problem_.clauses[clause].end());
+    std::ranges::sort(rows);
+    rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
+    engine_.bound_rows(problem_.rows, rows, effort, bounds_, kGoal);
+    std::erase_if(open_, [&](int clause) { return bound_of(clause) > kGoal; });
+    std::ranges::stable_sort(open_, {}, [&](int clause) { return bound_of(clause); });
+    bound_ = open_.empty() ? kGoal : std::max(bound_, std::min(bound_of(open_.front()), 0.0));
+  }
+
+  // Whether rounding is a real part of some open clause's shortfall.
+  bool rounding_matters() const {
+    return engine_.domain.rounding_share() > 0.5 ||
+           std::ranges::any_of(open_, [&](int clause) { return bound_of(clause) == -kInfinity; });
+  }
+
+  void attack(int steps, int blocks) {
+    if (finished()) return;
+    while (count_of(falsifiers_) < blocks) falsifiers_.emplace_back(hunt_, 1000 + count_of(falsifiers_));
+    const int points = falsifiers_.front().max_points() / 2;
+    parallel_for(blocks, blocks, hunt_.control, [&](std::int64_t block, int /*thread*/) {
+      falsifiers_[block].restart(open_, attacked_ + static_cast<int>(block) * points, points, steps);
+    });
+    attacked_ = (attacked_ + blocks * points) % count_of(open_);
+  }
+
+  template <class Strategy>
+  void advance(std::optional<Strategy>& strategy, double seconds) {
+    if (!strategy || finished()) return;
+    strategy->run(Deadline(seconds));
+    bound_ = std::max(bound_, strategy->bound());
+    if (strategy->exhausted()) strategy.reset();
+  }
+
+  void restart_neuron_splits() {
+    if (!finished()) neurons_.emplace(hunt_, engine_.domain, open_, bounds_.lower);
+  }
+
+  // Tightening restarts the search, so it is done only while it gains more than the search itself did.
+  void consider_tightening() {
+    if (!tightening_pays_ || finished() || tune("TIGHT", 1) == 0) return;
+    int curved = 0;
+    for (const LayerState<T>& layer : engine_.domain.layers) curved += count_of(layer.curved);
+    const double seconds = std::min(tighten_seconds_, hunt_.deadline.remaining() * 0.7);
+    const double root_before = bound_of(open_.front());
+    const double reached = neurons_->bound();
+    neurons_.reset();
+    tighten_by_branching(hunt_, engine_, seconds);
+    bound_clauses(kAlphaCrown);
+    if (tune("V", 0))
+      fprintf(stderr, "tightened %d curved: root %g -> %g, search had %g\n", curved, root_before,
+              open_.empty() ? 0 : bound_of(open_.front()), reached);
+    tightening_pays_ =
+        !open_.empty() && bound_of(open_.front()) - root_before > tune("PAYS", 0.3) * (reached - root_before);
+    tighten_seconds_ *= 4;
+    restart_neuron_splits();
+  }
+
+  Hunt& hunt_;
+  const Problem& problem_;
+  Engine<T> engine_;
+  RowBounds bounds_;
+  std::vector<int> open_;  // weakest first
+  double bound_ = -kInfinity;
+  std::vector<Falsifier> falsifiers_;
+  int attacked_ = 0;
+  std::optional<InputSplits> inputs_;
+  std::optional<NeuronSplits<T>> neurons_;
+  bool tightening_pays_ = true;
+  double tighten_seconds_ = tune("TSEC", 2);
+};
+
+}  // namespace
+
+Outcome search(const Problem& problem, const SearchLimits& limits, Control& control) {
+  check(problem);
+  Hunt hunt(problem, limits, control);
+  double bound = Schedule<float>(hunt).run();
+  if (bound < kGoal && !hunt.over()) bound = std::max(bound, Schedule<double>(hunt).run());
+  Outcome outcome{Verdict::kUnknown, hunt.witness(), bound, hunt.domains};
+  if (hunt.found()) {
+    outcome.verdict = Verdict::kSat;
+  } else if (bound >= kGoal) {
+    outcome.verdict = Verdict::kUnsat;
+  } else if (hunt.deadline.passed()) {
+    outcome.verdict = Verdict::kTimeout;
+  }
+  return outcome;
+}
+
+}  // namespace outerbound

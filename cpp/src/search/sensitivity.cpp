@@ -1,0 +1,102 @@
+#include "search/sensitivity.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "search/hunt.h"
+
+namespace outerbound {
+
+Sensitivity::Sensitivity(const Graph& graph) : sweep_(graph), tangents_(graph.last() + 1) {
+  for (int k = 0; k <= graph.last(); ++k)
+    counting_.resize(std::max(count_of(counting_), graph.layer(k).size()));
+  std::iota(counting_.begin(), counting_.end(), 0);
+}
+
+// Runs unit steps of `count` free inputs forward through the mean slopes of the lines.
+void Sensitivity::push_directions(const Domain<double>& domain, std::span<const int> inputs, int first,
+                                  int count) {
+  const int width = domain.kernels().vector_lanes;
+  const int lanes = (count + width - 1) / width * width;
+  double* spread = spreads_.data() + first;
+  for (int k = 0; k <= domain.graph().last(); ++k) {
+    const LayerState<double>& state = domain.layers[k];
+    const std::vector<Term>& terms = domain.graph().layer(k).terms;
+    double* const tangents = scratch(tangents_[k], offset(state.live, lanes));
+    std::fill_n(tangents, offset(state.live, lanes), 0.0);
+    for (int lane = 0; k == 0 && lane < count; ++lane)
+      tangents[offset(inputs[first + lane], lanes) + lane] = 1;
+    for (int t = 0; t < count_of(terms); ++t) {
+      domain.kernels().blocks[lanes / width - 1].gather(
+          {.pattern = terms[t].map.pattern<double>(),
+           .weights = domain.weights().layers[k].terms[t].rows.data(),
+           .rows = {state.live, state.neuron.data(), counting_.data()},
+           .outputs = tangents,
+           .live = domain.layers[terms[t].source].live_set(),
+           .inputs = tangents_[terms[t].source].data()});
+    }
+    for (int slot = 0; slot < state.live; ++slot) {
+      double* const tangent = tangents + offset(slot, lanes);
+      if (state.curved_index[slot] >= 0) {
+        for (int lane = 0; lane < count; ++lane) spread[lane] = std::abs(tangent[lane]);
+        spread += inputs.size();
+      }
+      const Lines<double>& lines = state.lines[slot];
+      const bool pivots = domain.graph().layer(k).activation->shortcuts.lower_lines_pivot_on_origin;
+      const double slope = pivots ? lines.upper_slope : (lines.lower_slope + lines.upper_slope) / 2;
+      for (int lane = 0; lane < count; ++lane) tangent[lane] *= slope;
+    }
+  }
+}
+
+std::span<const double> Sensitivity::by_input(const Domain<double>& domain, const Rows& rows, int row,
+                                              std::span<const int> free) {
+  const int count = count_of(free);
+  const auto width_of = [&](int f) { return domain.region.upper[free[f]] - domain.region.lower[free[f]]; };
+  int curved = 0;
+  for (const LayerState<double>& state : domain.layers) curved += count_of(state.curved);
+  scores_.assign(count, 0);
+  if (curved == 0) return scores_;
+  spreads_.resize(offset(curved, count));
+  const int most = domain.kernels().max_vectors * domain.kernels().vector_lanes;
+  for (int first = 0; first < count; first += most)
+    push_directions(domain, free, first, std::min(most, count - first));
+
+  sweep_.backward(domain, {domain.graph().last(), {&row, 1}, &rows}, {.record = true});
+  const double* spreads = spreads_.data();
+  for (int k = 1; k <= domain.graph().last(); ++k) {
+    const LayerState<double>& state = domain.layers[k];
+    const Sweep<double>::Trace& trace = sweep_.trace(k);
+    for (const int slot : std::span(trace.slot).first(trace.count)) {
+      const int index = state.curved_index[slot];
+      if (index < 0) continue;
+      const int j = state.neuron[slot];
+      const double nu = trace.nu[offset(index, sweep_.lanes())];
+      const Lines<double>& lines = state.lines[slot];
+      const double z = domain.graph().layer(k).activation->cut(j, state.lower[j], state.upper[j]);
+      static const double pos = tune("POS", 0.3);
+      const double gap =
+          std::abs(nu) * (nu > 0 ? pos : 1) *
+          ((lines.upper_slope - lines.lower_slope) * z + lines.upper_intercept - lines.lower_intercept);
+      const double* const spread = spreads + offset(index, count);
+      double total = kTiny<double>;
+      for (int f = 0; f < count; ++f) total += spread[f] * width_of(f);
+      for (int f = 0; f < count; ++f) scores_[f] += gap * spread[f] / total;
+    }
+    spreads += offset(count_of(state.curved), count);
+  }
+  // The plane's own slope lets one half close, and the floor keeps any input from being left out for ever.
+  const Sweep<double>::Trace& input = sweep_.trace(0);
+  static const double own = tune("OWN", 0.1);
+  double total = 0;
+  for (int f = 0; f < count; ++f) {
+    const auto reached = std::span(input.slot).first(input.count);
+    if (std::ranges::binary_search(reached, free[f]))
+      scores_[f] += own * std::abs(input.coefficients[offset(free[f], sweep_.lanes())]);
+    total += scores_[f];
+  }
+  for (double& score : scores_) score = std::isfinite(total) && total > 0 ? score + 1e-4 * total : 1;
+  return scores_;
+}
+
+}  // namespace outerbound
