@@ -31,10 +31,10 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], text: Seq
         )
     for row in rows:
         table.add_row(*map(printable, row))
-    click.echo()
-    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(
-        table
-    )
+    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200)
+    with console.capture() as drawn:
+        console.print(table)
+    click.echo("".join(f"\n{line.rstrip()}" for line in drawn.get().splitlines()))
 
 
 @contextlib.contextmanager

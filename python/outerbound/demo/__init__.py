@@ -20,4 +20,4 @@ def save(folder: Path, count: int = 200) -> None:
     with replacing(folder / "model.onnx") as path:
         shutil.copyfile(MODEL, path)
     with replacing(folder / "data.npz") as path:
-        np.savez_compressed(path, x=(images / 255).astype(np.float32), y=labels)
+        np.savez(path, x=(images / 255).astype(np.float32), y=labels)

@@ -1,6 +1,7 @@
 """NPY, NPZ and IDX files as memory-mapped arrays. Compressed ones are unpacked to a temporary file."""
 
 import contextlib
+import errno
 import gzip
 import math
 import shutil
@@ -62,6 +63,8 @@ def reading(path: Path) -> Iterator[None]:
     ) as error:
         raise InputError(f"{path} is truncated or damaged: {error}") from None
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise InputError(f"no room to unpack {path} in {tempfile.gettempdir()}; set TMPDIR") from None
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
 
 

@@ -106,6 +106,7 @@ def _feed(client: Client, work: Work[Result], name: str, running: dict[Future[An
 
 @contextlib.contextmanager
 def connect(address: str) -> Iterator[Client]:
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)  # What goes wrong becomes one line.
     try:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
