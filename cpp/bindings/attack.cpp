@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "attack/feasible.h"
 #include "attack/pgd.h"
 #include "bindings.h"
 
@@ -60,6 +61,18 @@ py::tuple deviate(const Graph& graph, const HeldRegions& held, const AttackOptio
   return attack(graph, held.regions, Deviation(references.data(), norm), options, indices, py::none());
 }
 
+// An exact member of the first region, at or near the point.
+Array<double> settle(const HeldRegions& held, const Array<double>& point) {
+  require(held.regions.count > 0 && point.size() == held.regions.first.size,
+          "the point does not fit the region");
+  const DefaultFloats floats;
+  std::vector<double> member = copy(point);
+  Feasible feasible;
+  feasible.read(held.regions, 0);
+  feasible.settle(member);
+  return to_array(member);
+}
+
 }  // namespace
 
 void bind_attack(py::module_& module) {
@@ -69,6 +82,7 @@ void bind_attack(py::module_& module) {
            py::arg("threads"));
   module.def("misclassify", misclassify);
   module.def("deviate", deviate);
+  module.def("settle", settle);
 }
 
 }  // namespace outerbound::python

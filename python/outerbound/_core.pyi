@@ -114,6 +114,7 @@ def deviate(
     norm: float,
     /,
 ) -> tuple[_Floats, _Floats]: ...
+def settle(region: Regions, point: _Floats, /) -> _Floats: ...
 def search(
     graph: Graph,
     region: Regions,

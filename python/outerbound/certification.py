@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from outerbound import _core
-from outerbound.arguments import class_labels
+from outerbound.arguments import class_labels, seconds
 from outerbound.bounding import unknown_model
+from outerbound.completion import complete
 from outerbound.errors import check_choice
 from outerbound.graph.program import Floats
 from outerbound.methods import CERTIFY_METHODS, job_options
@@ -113,8 +114,15 @@ def _certify_network(
     check_choice("method", method, CERTIFY_METHODS)
     regions = native_regions(region, net._flatten)
     classes = class_labels(labels, len(region), net.output_size)
-    options = job_options(region, method, timeout=timeout, **settings)
-    margins, loss, correct, step, _ = _core.certify(net._graph(deployed=deployed), regions, options, classes)
-    return certificate(
-        margins, correct, np.array(_core.LADDER)[step] if method == "auto" else method, loss=loss
+    graph = net._graph(deployed=deployed)
+    climbs = method in ("auto", "complete")
+    options = job_options(region, "auto" if climbs else method, timeout=timeout, **settings)
+    margins, loss, correct, rung, spent = _core.certify(graph, regions, options, classes)
+    step = np.array(_core.LADDER)[rung] if climbs else method
+    if method != "complete":
+        return certificate(margins, correct, step, loss=loss)
+    left, threads = seconds(timeout) - spent, settings["threads"]
+    broken, searched = complete(
+        net, graph, region, classes, margins, correct, left, seed=seed, indices=indices, threads=threads
     )
+    return certificate(margins, correct, np.select([searched, broken], ["search", "attack"], step), broken)

@@ -12,7 +12,7 @@ from outerbound.regions import Ball, Region
 
 LINEAR_METHODS = ("ibp", "crown-ibp", "wong-kolter", "crown", "alpha-crown")
 BOUND_METHODS = (*LINEAR_METHODS, "lp")
-CERTIFY_METHODS = (*BOUND_METHODS, "auto")
+CERTIFY_METHODS = (*BOUND_METHODS, "auto", "complete")
 
 
 def job_options(

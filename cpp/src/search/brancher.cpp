@@ -11,10 +11,6 @@ const int kRootSteps = tune("RSTEPS", 40);
 const int kCandidates = tune("CAND", 6);
 const double kRate = tune("RATE", 0.2);
 const double kEndRate = tune("ERATE", 0.15);
-const double kKept = tune("KEPT", 0.5);
-const double kLookKept = tune("LKEPT", 0.5);
-const double kStride = tune("STRIDE", 1);
-const double kMinShare = tune("MINSH", 0.8);
 
 // Multiples of 2^-20 that sum to at most 1, so that the mixed row is exact and no greater than the
 // clause's greatest row wherever either is positive.
@@ -199,7 +195,7 @@ void Brancher<T>::rank_candidates() {
         const T nu = trace.nu[at];
         const double above_loss = lines.upper_slope[at] * z + lines.upper_intercept[at] - x;
         const double below_loss = x - lines.lower_slope[at] * z - lines.lower_intercept[at];
-        static const double pos = tune("BPOS", 0.1);
+        static const double pos = tune("BPOS", 0.02);
         const double loss = (nu > 0 ? below_loss : above_loss) + pos * (above_loss + below_loss);
         const double score = std::abs(nu) * loss >= 0 ? std::abs(nu) * loss : 0;
         std::vector<Candidate>& list = candidates_[lane];
@@ -212,28 +208,19 @@ void Brancher<T>::rank_candidates() {
   }
 }
 
-// The multiplier starts at a share, `kept`, of what would leave lambda as it was.
 template <class T>
-Branch<T> Brancher<T>::half(int lane, const Candidate& candidate, int side, double kept) const {
+Branch<T> Brancher<T>::half(int lane, const Candidate& candidate, int side) const {
   const auto [score, layer, curved, nu] = candidate;
   const auto [l, u] = range_of(nodes_[lane], layer, curved);
   const double z = root_.graph().layer(layer).activation->cut(root_.layers[layer].curved[curved], l, u);
   const Cut cut{layer, curved, side == 0 ? l : z, side == 0 ? z : u};
-  const LaneEntry<T> before = duals_.get(lane, layer, curved);
   LaneEntry<T> entry = duals_.entry_for(cut);
-  const auto slope_of = [nu = nu](const Lines<T>& lines) {
-    return nu > 0 ? lines.lower_slope : lines.upper_slope;
-  };
-  const double multiplier =
-      kept * ((slope_of(before.lines) - slope_of(entry.lines)) * nu + before.multiplier);
-  const double slopes = std::max(std::abs(before.lines.upper_slope), std::abs(before.lines.lower_slope));
-  static const double relu = tune("SLOPES", 1);
-  entry.multiplier = std::isfinite(multiplier) ? static_cast<T>(multiplier) : 0;
-  entry.stride = std::isfinite(nu) ? static_cast<T>(kStride * std::abs(nu) * (relu ? 1 : slopes) + 1e-12) : 1;
+  // A multiplier competes with nu, so its steps are of that size.
+  entry.stride = std::isfinite(nu) ? std::abs(nu) + static_cast<T>(1e-12) : 1;
   return {cut, entry};
 }
 
-// Tries both halves of each candidate with one sweep, and takes the one whose worse half gains most.
+// Tries both halves of each candidate with one sweep, and takes the one whose halves gain most.
 template <class T>
 void Brancher<T>::look_ahead() {
   const int count = count_of(nodes_);
@@ -252,7 +239,7 @@ void Brancher<T>::look_ahead() {
     for (int side = 0; side < 2; ++side) {
       each_lane([&](int lane, const Candidate& c) {
         saved[lane] = duals_.get(lane, c.layer, c.curved);
-        duals_.set(lane, c.layer, c.curved, half(lane, c, side, kLookKept).entry);
+        duals_.set(lane, c.layer, c.curved, half(lane, c, side).entry);
       });
       sweep_nodes();
       each_lane([&](int lane, const Candidate& c) {
@@ -261,8 +248,7 @@ void Brancher<T>::look_ahead() {
       });
     }
     each_lane([&](int lane, const Candidate& /*candidate*/) {
-      const auto [worse, better] = std::minmax(bounds[lane][0], bounds[lane][1]);
-      const double score = kMinShare * worse + (1 - kMinShare) * better;
+      const double score = bounds[lane][0] + bounds[lane][1];
       if (score > best_score[lane]) {
         best_score[lane] = score;
         best[lane] = round;
@@ -272,7 +258,7 @@ void Brancher<T>::look_ahead() {
   for (int lane = 0; lane < count; ++lane) {
     if (candidates_[lane].empty()) continue;
     for (int side = 0; side < 2; ++side)
-      nodes_[lane].halves.push_back(half(lane, candidates_[lane][best[lane]], side, kKept));
+      nodes_[lane].halves.push_back(half(lane, candidates_[lane][best[lane]], side));
   }
 }
 

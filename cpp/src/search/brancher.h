@@ -56,7 +56,7 @@ class Brancher {
   void remix(double rate);
   void rank_candidates();
   Range range_of(const CutNode<T>& node, int layer, int curved) const;
-  Branch<T> half(int lane, const Candidate& candidate, int side, double kept) const;
+  Branch<T> half(int lane, const Candidate& candidate, int side) const;
   void look_ahead();
 
   Hunt& hunt_;
