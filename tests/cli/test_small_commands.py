@@ -1,0 +1,62 @@
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import outerbound as ob
+from outerbound import cli
+from outerbound.io.atomic import replacing
+
+
+def test_every_command_has_help(command):
+    listed = command("--help").out
+    for name in cli.COMMANDS:
+        assert name in listed
+        assert command(f"{name} --help").out.startswith(f"Usage: outerbound {name}")
+    assert command("--version").out == f"{ob.__version__}\n"
+    assert "No such command" in command.refusal("prove")
+
+
+def test_info_lists_the_layers(command):
+    (facts,) = command.json("info model.onnx")
+    assert facts["input_shape"] == [1, 16, 16]
+    assert [layer["neurons"] for layer in facts["layers"]] == [8 * 8 * 8, 16 * 4 * 4, 32, 10]
+    assert facts["parameters"] == 8 * 17 + 16 * 129 + 32 * 257 + 10 * 33
+    text = command("info model.onnx").out
+    assert facts["instruction_set"] in text
+    assert "conv 4x4 to 16x4x4" in text
+
+
+def test_default_threads_follow_slurm():
+    environment = {**os.environ, "SLURM_CPUS_PER_TASK": "1"}
+    environment.pop("OMP_NUM_THREADS", None)
+    line = [sys.executable, "-m", "outerbound", "info", "--json"]
+    assert json.loads(subprocess.check_output(line, env=environment))["threads"] == 1
+
+
+def test_the_demo_brackets_the_robust_error(command):
+    table = [line.split() for line in command("demo").out.splitlines() if "%" in line]
+    assert table
+    for row in table:
+        test, _, pgd, bound = (float(cell.rstrip("%")) for cell in row[-4:])
+        assert test <= pgd <= bound
+        assert test < 5
+
+
+def test_the_demo_saves_its_files_but_overwrites_none(command, folder):
+    command("demo --save new")
+    with np.load("new/data.npz") as data:
+        assert (ob.load("new/model.onnx")(data["x"]).argmax(axis=1) == data["y"]).mean() > 0.95
+    assert "exists" in command.refusal("demo --save new")
+
+
+def test_a_failed_replacement_leaves_the_old_file(tmp_path):
+    path = tmp_path / "kept.txt"
+    path.write_text("old")
+    with pytest.raises(ZeroDivisionError), replacing(path) as temporary:
+        temporary.write_text("new")
+        raise ZeroDivisionError
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("kept.txt", "old")]
