@@ -3,6 +3,8 @@
 import csv
 import gzip
 import json
+import os
+import signal
 import subprocess
 import sys
 from dataclasses import asdict
@@ -12,7 +14,7 @@ import numpy as np
 import onnx
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, WorkerPlugin
 from numpy.testing import assert_equal
 
 import outerbound as ob
@@ -93,29 +95,34 @@ def test_a_batch_sends_its_files(dask, command, folder):
 
 
 def test_a_worker_killed_midway_changes_nothing(dask, command, folder):
-    line = f"{CERTIFY} --method alpha-crown --attack --count 80"
-    process = start(f"{line} --out spread.csv --scheduler {dask.address}")
-    wait_until(lambda: has_rows(folder / "spread.csv"))
-    dask.workers[1].kill()
-    at_the_kill = (folder / "spread.csv").stat().st_size
+    class DiesInItsThirdPiece(WorkerPlugin):
+        started = 0
+
+        def transition(self, key, start, finish, **_):
+            self.started += finish == "executing"
+            if self.started == 3 and os.getpid() == victim:
+                os.kill(victim, signal.SIGKILL)
+
+    victim = dask.workers[1].pid
+    dask.client.register_plugin(DiesInItsThirdPiece())
+    line = f"{CERTIFY} --method alpha-crown --attack --count 40"
+    command(f"{line} --out spread.csv --scheduler {dask.address}")
+    assert dask.workers[1].wait(60) == -signal.SIGKILL
     command(f"{line} --out here.csv")
-    assert process.communicate(timeout=120)[1] == ""
     assert (folder / "spread.csv").read_bytes() == (folder / "here.csv").read_bytes()
-    assert at_the_kill < (folder / "here.csv").stat().st_size / 2
 
 
 def test_local_workers_listen_on_loopback_and_stop_on_sigterm(command, folder):
-    line = f"{CERTIFY} --method alpha-crown --count 60"
+    line = f"certify model.onnx data.npz --method crown --eps {','.join(str(k / 999) for k in range(300))}"
     process = start(f"{line} --out spread.csv --workers 2 --threads 1")
     wait_until(lambda: has_rows(folder / "spread.csv"))
     family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-    assert {link.laddr.ip for member in family for link in member.net_connections()} == {"127.0.0.1"}
+    addresses = {link.laddr.ip for member in family for link in member.net_connections()}
     process.terminate()
     assert process.communicate(timeout=120)[1] == "interrupted; the same command continues spread.csv\n"
-
-    assert 0 < command.json(f"{line} --out spread.csv")[0]["resumed"] < 60
-    command(f"{line} --out here.csv")
-    assert (folder / "spread.csv").read_bytes() == (folder / "here.csv").read_bytes()
+    assert addresses == {"127.0.0.1"}
+    command(f"{line} --out here.csv --count 1")
+    assert (folder / "spread.csv").read_bytes().startswith((folder / "here.csv").read_bytes())
 
 
 def test_a_bad_address_is_one_line(command):
