@@ -6,12 +6,6 @@
 namespace outerbound {
 namespace {
 
-const int kSteps = tune("STEPS", 10);
-const int kRootSteps = tune("RSTEPS", 40);
-const int kCandidates = tune("CAND", 6);
-const double kRate = tune("RATE", 0.2);
-const double kEndRate = tune("ERATE", 0.15);
-
 // Multiples of 2^-20 that sum to at most 1, so that the mixed row is exact and no greater than the
 // clause's greatest row wherever either is positive.
 double quantised(double weight) { return std::floor(weight * 0x1p20) / 0x1p20; }
@@ -19,20 +13,16 @@ double quantised(double weight) { return std::floor(weight * 0x1p20) / 0x1p20; }
 }  // namespace
 
 template <class T>
-Brancher<T>::Brancher(Hunt& hunt, const Domain<T>& root, int layer)
+Brancher<T>::Brancher(Hunt& hunt, const Domain<T>& root, Care care, int layer)
     : hunt_(hunt),
       root_(root),
+      care_(care),
       layer_(layer),
       top_(layer > 0 ? layer - 1 : root.graph().last()),
       sweep_(root.graph()),
       duals_(root.graph()),
       mixed_(root.graph().output_size()),
       candidates_(kMaxLanes) {}
-
-template <class T>
-int Brancher<T>::batch() const {
-  return root_.kernels().vector_lanes * (int)tune("VEC", 2) / 2;
-}
 
 template <class T>
 std::span<CutNode<T>> Brancher<T>::expand(std::span<const CutNode<T>> parents) {
@@ -60,7 +50,7 @@ std::span<CutNode<T>> Brancher<T>::expand(std::span<const CutNode<T>> parents) {
     if (node.slopes) duals_.load(lane, *node.slopes);
     for (const auto& [cut, entry] : node.branches) duals_.set(lane, cut.layer, cut.curved, entry);
   }
-  has_root ? optimise(kRootSteps, 0.5) : optimise(kSteps, kRate);
+  has_root ? optimise(care_.root_steps, 0.5, 0.02) : optimise(care_.steps, 0.25, 0.04);
   if (std::ranges::all_of(nodes_, [](const CutNode<T>& node) { return node.bound > kGoal; })) return nodes_;
 
   for (int lane = 0; lane < count_of(nodes_); ++lane) {
@@ -102,7 +92,7 @@ void Brancher<T>::sweep_nodes() {
 }
 
 template <class T>
-void Brancher<T>::optimise(int steps, double first_rate) {
+void Brancher<T>::optimise(int steps, double first_rate, double last_rate) {
   for (int step = 0;; ++step) {
     sweep_nodes();
     bool open = false;
@@ -116,8 +106,7 @@ void Brancher<T>::optimise(int steps, double first_rate) {
     if (!open) return;
     sweep_.adjoint();
     if (step == steps || hunt_.over()) return;
-    const double rate =
-        first_rate * std::pow(steps > kSteps ? 0.03 : kEndRate, static_cast<double>(step) / steps);
+    const double rate = first_rate * std::pow(last_rate / first_rate, static_cast<double>(step) / steps);
     duals_.ascend(sweep_, rate);
     if (layer_ == 0) remix(rate);
   }
@@ -195,12 +184,11 @@ void Brancher<T>::rank_candidates() {
         const T nu = trace.nu[at];
         const double above_loss = lines.upper_slope[at] * z + lines.upper_intercept[at] - x;
         const double below_loss = x - lines.lower_slope[at] * z - lines.lower_intercept[at];
-        static const double pos = tune("BPOS", 0.02);
-        const double loss = (nu > 0 ? below_loss : above_loss) + pos * (above_loss + below_loss);
+        const double loss = (nu > 0 ? below_loss : above_loss) + 0.02 * (above_loss + below_loss);
         const double score = std::abs(nu) * loss >= 0 ? std::abs(nu) * loss : 0;
         std::vector<Candidate>& list = candidates_[lane];
-        if (count_of(list) == kCandidates && score <= list.back().score) continue;
-        if (count_of(list) == kCandidates) list.pop_back();
+        if (count_of(list) == care_.candidates && score <= list.back().score) continue;
+        if (count_of(list) == care_.candidates) list.pop_back();
         list.insert(std::ranges::upper_bound(list, score, std::greater(), &Candidate::score),
                     {score, k, curved, nu});
       }

@@ -31,14 +31,21 @@ struct CutNode {
   }
 };
 
+// How much work goes into one domain.
+struct Care {
+  int root_steps = 40;  // of gradient ascent
+  int steps = 10;
+  int candidates = 6;  // for the next split, of which each is tried
+};
+
 template <class T>
 class Brancher {
  public:
   // Bounds clauses, or with a layer the ends of its neurons.
-  Brancher(Hunt& hunt, const Domain<T>& root, int layer = 0);
+  Brancher(Hunt& hunt, const Domain<T>& root, Care care, int layer = 0);
 
   // So many domains fill a block with their halves.
-  int batch() const;
+  int batch() const { return root_.kernels().vector_lanes; }
   // Bounds the halves of each domain, or a root itself, and chooses the next split of those still open.
   std::span<CutNode<T>> expand(std::span<const CutNode<T>> parents);
   // Its layer 0 holds each returned domain's minimiser.
@@ -52,7 +59,7 @@ class Brancher {
   };
 
   void sweep_nodes();
-  void optimise(int steps, double first_rate);
+  void optimise(int steps, double first_rate, double last_rate);
   void remix(double rate);
   void rank_candidates();
   Range range_of(const CutNode<T>& node, int layer, int curved) const;
@@ -61,6 +68,7 @@ class Brancher {
 
   Hunt& hunt_;
   const Domain<T>& root_;
+  Care care_;
   int layer_, top_;
   Sweep<T> sweep_;
   Duals<T> duals_;

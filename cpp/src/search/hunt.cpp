@@ -3,10 +3,6 @@
 #include <algorithm>
 
 namespace outerbound {
-double tune(const char* name, double fallback) {
-  const char* t = getenv(name);
-  return t ? atof(t) : fallback;
-}
 
 void Hunt::offer(std::span<const double> point, double value) {
   const std::lock_guard guard(lock_);

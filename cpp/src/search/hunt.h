@@ -7,7 +7,6 @@
 #include "search/search.h"
 
 namespace outerbound {
-double tune(const char* name, double fallback);
 
 // A domain is closed once its bound is above this, which is then a positive bound to report.
 inline constexpr double kGoal = kTiny<double>;

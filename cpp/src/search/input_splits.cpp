@@ -8,6 +8,8 @@
 namespace outerbound {
 namespace {
 
+constexpr Effort kPerDomain{.output_steps = 4};
+
 // Shrinks the free inputs' box to where slopes . x + intercept <= kGoal is possible.
 // Returns false if that is nowhere. `region` holds the other inputs' ends.
 bool clip(std::span<const double> slopes, double intercept, std::span<const int> free, Region& region) {
@@ -115,8 +117,7 @@ class InputSplits::Splitter {
       }
       domain.known_layers = problem_.graph.last() + 1;
     }
-    static const Effort effort{.neuron_steps = (int)tune("INS", 0), .output_steps = (int)tune("IOS", 4)};
-    engine_.bound_neurons(effort);
+    engine_.bound_neurons(kPerDomain);
     if (domain.empty) return false;
     // Only this domain's rows are bounded, so that the work does not grow with the closed clauses.
     rows_.clear();
@@ -127,7 +128,7 @@ class InputSplits::Splitter {
     if (!bounds_.has_planes()) bounds_.reset(problem_.rows.count(), problem_.graph.input_size(), true);
     for (const int row : rows_)
       bounds_.lower[row] = bounds_.plane_lower[row] = bounds_.intercepts[row] = -kInfinity;
-    engine_.bound_rows(problem_.rows, rows_, effort, bounds_, kGoal);
+    engine_.bound_rows(problem_.rows, rows_, kPerDomain, bounds_, kGoal);
     return true;
   }
 

@@ -4,7 +4,6 @@
 #include <memory>
 #include <vector>
 
-#include "bounds/engine.h"
 #include "search/brancher.h"
 #include "search/falsifier.h"
 #include "search/frontier.h"
@@ -37,10 +36,5 @@ class NeuronSplits {
   Frontier<CutNode<T>> frontier_;
   std::vector<Worker> workers_;
 };
-
-// Tightens the curved neurons' bounds layer by layer, each by a short search of its own. That is what
-// a MILP solver would do for them, with every result a rigorous sweep.
-template <class T>
-void tighten_by_branching(Hunt& hunt, Engine<T>& engine, double seconds);
 
 }  // namespace outerbound

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "search/input_splits.h"
 #include "search/neuron_splits.h"
+#include "search/tightening.h"
 
 namespace outerbound {
 namespace {
@@ -14,6 +15,9 @@ namespace {
 // Up to the first count only inputs are split, and up to the second the two strategies take turns.
 constexpr int kFewInputs = 10;
 constexpr int kSomeInputs = 40;
+// Slices of time, in seconds. After the first, the search is judged by its progress.
+constexpr double kPatience = 0.3;
+constexpr double kLongestSlice = 4;
 
 void check(const Problem& problem) {
   require(count_of(problem.region.lower) == problem.graph.input_size(),
@@ -45,27 +49,29 @@ class Schedule {
     bounds_.reset(problem_.rows.count(), 0, false);
   }
 
-  // Returns the best bound reached, which is kGoal for a proof.
+  // Returns the best bound reached, which is kGoal for a proof. In float32 it gives up where rounding is in
+  // the way.
   double run() {
+    constexpr bool kSingle = std::is_same_v<T, float>;
     bound_root(kCrown);
     attack(30, 1);
-    if (finished() || (std::is_same_v<T, float> && rounding_matters())) return bound_;
+    if (finished() || (kSingle && rounding_dominates())) return bound_;
     const int free = problem_.region.is_box() ? count_of(free_inputs(problem_.region)) : kSomeInputs + 1;
     if (free <= kSomeInputs) inputs_.emplace(hunt_, open_, bound_);
     if (free > kFewInputs) {
       bound_root(kAlphaCrown);
       restart_neuron_splits();
     }
-    for (double slice = 0.05; !finished() && (inputs_ || neurons_); slice = std::min(2 * slice, 60.0)) {
+    for (double slice = 0.05; !finished() && (inputs_ || neurons_);
+         slice = std::min(2 * slice, kLongestSlice)) {
       advance(inputs_, slice);
-      advance(neurons_, slice);
-      if (tune("V", 0))
-        fprintf(stderr, "t %.2f bound %g open %d domains %ld clauses %d\n",
-                hunt_.limits.seconds - hunt_.deadline.remaining(), bound_,
-                neurons_ ? neurons_->open_domains() : 0, hunt_.domains.load(), count_of(open_));
+      const double before = neurons_ ? neurons_->bound() : -kInfinity;
+      const double domains_per_second = advance(neurons_, slice);
       const Deadline attacks(slice * (slice < 1 ? 0.15 : 0.03));
       while (!finished() && !attacks.passed()) attack(100, hunt_.limits.threads);
-      if (neurons_ && slice > tune("TAT", 0.5)) consider_tightening();
+      if (!neurons_ || finished()) continue;
+      if (kSingle && slice > kPatience && stalled_by_rounding(before)) break;
+      if (slice > kPatience) consider_tightening(domains_per_second);
     }
     return bound_;
   }
@@ -96,10 +102,13 @@ class Schedule {
     bound_ = open_.empty() ? kGoal : std::max(bound_, std::min(bound_of(open_.front()), 0.0));
   }
 
-  // Whether rounding is a real part of some open clause's shortfall.
-  bool rounding_matters() const {
-    return engine_.domain.rounding_share() > 0.5 ||
-           std::ranges::any_of(open_, [&](int clause) { return bound_of(clause) == -kInfinity; });
+  bool rounding_dominates() const {
+    return engine_.domain.rounding_share() > 0.5 || bound_of(open_.front()) == -kInfinity;
+  }
+
+  bool stalled_by_rounding(double bound_before) const {
+    const double bound = neurons_->bound();
+    return bound < 0.9 * bound_before && -bound < 2 * std::ranges::max(bounds_.rounding);
   }
 
   void attack(int steps, int blocks) {
@@ -112,35 +121,41 @@ class Schedule {
     attacked_ = (attacked_ + blocks * points) % count_of(open_);
   }
 
+  // Returns the domains bounded per second.
   template <class Strategy>
-  void advance(std::optional<Strategy>& strategy, double seconds) {
-    if (!strategy || finished()) return;
+  double advance(std::optional<Strategy>& strategy, double seconds) {
+    if (!strategy || finished()) return 0;
+    const double began = seconds_now();
+    const std::int64_t domains = hunt_.domains;
     strategy->run(Deadline(seconds));
     bound_ = std::max(bound_, strategy->bound());
     if (strategy->exhausted()) strategy.reset();
+    return static_cast<double>(hunt_.domains - domains) / (seconds_now() - began);
   }
 
   void restart_neuron_splits() {
     if (!finished()) neurons_.emplace(hunt_, engine_.domain, open_, bounds_.lower);
   }
 
-  // Tightening restarts the search, so it is done only while it gains more than the search itself did.
-  void consider_tightening() {
-    if (!tightening_pays_ || finished() || tune("TIGHT", 1) == 0) return;
+  // Tightening restarts the search, so it goes on, with ever more domains per neuron, only while it
+  // gains a fair part of what the search itself did.
+  void consider_tightening(double domains_per_second) {
+    if (domains_per_neuron_ == 0) return;
     int curved = 0;
     for (const LayerState<T>& layer : engine_.domain.layers) curved += count_of(layer.curved);
-    const double seconds = std::min(tighten_seconds_, hunt_.deadline.remaining() * 0.7);
+    const double wanted = curved * domains_per_neuron_ / domains_per_second;
+    const double remaining = hunt_.deadline.remaining();
+    if (!(wanted < remaining * (tightened_ ? 3 : 1))) return;
     const double root_before = bound_of(open_.front());
     const double reached = neurons_->bound();
+    // A search that has nearly arrived is left to finish.
+    if (reached > 0.1 * root_before) return;
     neurons_.reset();
-    tighten_by_branching(hunt_, engine_, seconds);
+    tighten_by_branching(hunt_, engine_, std::min(wanted, remaining * (tightened_ ? 0.7 : 0.25)));
     bound_clauses(kAlphaCrown);
-    if (tune("V", 0))
-      fprintf(stderr, "tightened %d curved: root %g -> %g, search had %g\n", curved, root_before,
-              open_.empty() ? 0 : bound_of(open_.front()), reached);
-    tightening_pays_ =
-        !open_.empty() && bound_of(open_.front()) - root_before > tune("PAYS", 0.3) * (reached - root_before);
-    tighten_seconds_ *= 4;
+    tightened_ = true;
+    const bool paid = !open_.empty() && bound_of(open_.front()) - root_before > 0.3 * (reached - root_before);
+    domains_per_neuron_ *= paid ? 8 : 0;
     restart_neuron_splits();
   }
 
@@ -154,8 +169,8 @@ class Schedule {
   int attacked_ = 0;
   std::optional<InputSplits> inputs_;
   std::optional<NeuronSplits<T>> neurons_;
-  bool tightening_pays_ = true;
-  double tighten_seconds_ = tune("TSEC", 2);
+  bool tightened_ = false;
+  double domains_per_neuron_ = 25;
 };
 
 }  // namespace

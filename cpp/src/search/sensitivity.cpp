@@ -3,9 +3,14 @@
 #include <algorithm>
 #include <numeric>
 
-#include "search/hunt.h"
-
 namespace outerbound {
+namespace {
+
+// Weights against a gap under the upper line. A lower line can be turned, so it loses less.
+constexpr double kLowerLineShare = 0.3;
+constexpr double kPlaneShare = 0.1;
+
+}  // namespace
 
 Sensitivity::Sensitivity(const Graph& graph) : sweep_(graph), tangents_(graph.last() + 1) {
   for (int k = 0; k <= graph.last(); ++k)
@@ -74,9 +79,8 @@ std::span<const double> Sensitivity::by_input(const Domain<double>& domain, cons
       const double nu = trace.nu[offset(index, sweep_.lanes())];
       const Lines<double>& lines = state.lines[slot];
       const double z = domain.graph().layer(k).activation->cut(j, state.lower[j], state.upper[j]);
-      static const double pos = tune("POS", 0.3);
       const double gap =
-          std::abs(nu) * (nu > 0 ? pos : 1) *
+          std::abs(nu) * (nu > 0 ? kLowerLineShare : 1) *
           ((lines.upper_slope - lines.lower_slope) * z + lines.upper_intercept - lines.lower_intercept);
       const double* const spread = spreads + offset(index, count);
       double total = kTiny<double>;
@@ -87,12 +91,11 @@ std::span<const double> Sensitivity::by_input(const Domain<double>& domain, cons
   }
   // The plane's own slope lets one half close, and the floor keeps any input from being left out for ever.
   const Sweep<double>::Trace& input = sweep_.trace(0);
-  static const double own = tune("OWN", 0.1);
   double total = 0;
   for (int f = 0; f < count; ++f) {
     const auto reached = std::span(input.slot).first(input.count);
     if (std::ranges::binary_search(reached, free[f]))
-      scores_[f] += own * std::abs(input.coefficients[offset(free[f], sweep_.lanes())]);
+      scores_[f] += kPlaneShare * std::abs(input.coefficients[offset(free[f], sweep_.lanes())]);
     total += scores_[f];
   }
   for (double& score : scores_) score = std::isfinite(total) && total > 0 ? score + 1e-4 * total : 1;
