@@ -11,10 +11,9 @@ struct FloatsGuard {
   std::optional<DefaultFloats> floats;
 };
 
-void translate(
-    std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param): pybind11's signature
+void translate(std::exception_ptr thrown) {
   try {
-    std::rethrow_exception(thrown);
+    std::rethrow_exception(std::move(thrown));
   } catch (const InputError& error) {
     py::set_error(py::module_::import("outerbound.errors").attr("InputError"), error.what());
   }
