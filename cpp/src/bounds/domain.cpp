@@ -117,8 +117,7 @@ void Domain<T>::take_maxima(int k) {
   for (int j = 0; j < count_of(first); ++j) {
     const Range a = range_of_x(source, first[j]);
     const Range b = range_of_x(source, second[j]);
-    layers[k].lower[j] = below<T>(std::max(a.lower, b.lower));
-    layers[k].upper[j] = above<T>(std::max(a.upper, b.upper));
+    restrict(k, j, std::max(a.lower, b.lower), std::max(a.upper, b.upper));
   }
 }
 
