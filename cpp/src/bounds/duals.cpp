@@ -12,14 +12,23 @@ constexpr double kPeakDecay = 0.9;
 
 bool pivots(const Layer& layer) { return layer.activation->shortcuts.lower_lines_pivot_on_origin; }
 
+// How many arrays allot() takes at most.
+int arrays(bool with_both_lines) { return with_both_lines ? 14 : 3; }
+
 }  // namespace
+
+template <class T>
+void Duals<T>::reserve(const Graph& graph, int lanes) {
+  for (int k = 1; k <= graph.last(); ++k)
+    scratch(layers_[k].pool, offset(graph.layer(k).size(), lanes) * arrays(!pivots(graph.layer(k))));
+}
 
 template <class T>
 void Duals<T>::allot(int k, bool with_cuts) {
   const bool general = !pivots(domain_->graph().layer(k));
   const std::ptrdiff_t size = offset(count_of(domain_->layers[k].curved), lanes_);
   Memory& memory = layers_[k];
-  T* next = scratch(memory.pool, size * (general || with_cuts ? 14 : 3));
+  T* next = scratch(memory.pool, size * arrays(general || with_cuts));
   const auto take = [&](bool needed) { return needed ? std::exchange(next, next + size) : nullptr; };
   views_[k] = {.lower_slope = take(true),
                .upper_slope = take(general || with_cuts),

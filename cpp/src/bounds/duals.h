@@ -25,6 +25,8 @@ template <class T>
 class Duals {
  public:
   explicit Duals(const Graph& graph) : layers_(graph.last() + 1), views_(graph.last() + 1) {}
+  // Takes now all the memory that blocks of so many lanes can need without cuts.
+  void reserve(const Graph& graph, int lanes);
 
   // Gives every lane the domain's lines at the curved neurons up to layer `top`: those that a sweep
   // reached, or else all of them, and then with room for cuts.

@@ -44,6 +44,19 @@ Engine<T>::Engine(const Graph& graph, const Weights<T>& weights, Control& contro
 }
 
 template <class T>
+void Engine<T>::reserve(const Effort& effort) {
+  const bool optimises = effort.neuron_steps + effort.output_steps > 0;
+  for (Workspace& workspace : workspaces_) {
+    workspace.sweep.reserve(max_lanes(), optimises);
+    if (optimises) workspace.duals.reserve(domain.graph(), max_lanes());
+  }
+  for (int k = 1; k <= domain.graph().last(); ++k) {
+    for (std::vector<int>* list : {&ends_, &boundaries_})
+      list->reserve(offset(domain.graph().layer(k).size() + 1, 2));
+  }
+}
+
+template <class T>
 void Engine<T>::bound_neurons(const Effort& effort, int first_layer) {
   for (int k = first_layer; k <= domain.graph().last(); ++k) bound_layer(k, effort);
 }

@@ -48,6 +48,8 @@ template <class T>
 class Engine {
  public:
   Engine(const Graph& graph, const Weights<T>& weights, Control& control, EngineOptions options = {});
+  // Memory otherwise grows to what the regions so far have needed.
+  void reserve(const Effort& effort);
 
   // Fill domain.region and call domain.start() first. Bounds from earlier calls are kept and tightened.
   void bound_neurons(const Effort& effort, int first_layer = 1);

@@ -21,6 +21,10 @@ class Rows {
     return {entries_.data() + starts_[row], entries_.data() + starts_[row + 1]};
   }
 
+  void reserve(int rows, int outputs) {
+    entries_.reserve(offset(rows, outputs));
+    starts_.reserve(rows + 1);
+  }
   void clear() {
     entries_.clear();
     starts_.resize(1);

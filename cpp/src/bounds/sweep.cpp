@@ -17,6 +17,15 @@ Sweep<T>::Sweep(const Graph& graph) : traces_(graph.last() + 1) {
 }
 
 template <class T>
+void Sweep<T>::reserve(int lanes, bool with_adjoint) {
+  for (Trace& trace : traces_) {
+    const std::ptrdiff_t most = offset(std::max(count_of(trace.neuron), lanes), lanes);
+    scratch(trace.coefficients, most);
+    for (Buffer<T>* array : {&trace.values, &trace.nu, &trace.z}) scratch(*array, with_adjoint ? most : 0);
+  }
+}
+
+template <class T>
 void Sweep<T>::backward(const Domain<T>& domain, const RowBlock& block, const SweepOptions<T>& options) {
   const int width = domain.kernels().vector_lanes;
   for (int k = 0; k <= start_; ++k) traces_[k].count = 0;

@@ -45,6 +45,8 @@ class Sweep {
   };
 
   explicit Sweep(const Graph& graph);
+  // Takes now all the memory that blocks of so many lanes can need.
+  void reserve(int lanes, bool with_adjoint);
 
   // The domain, and anything the options point to, must last as long as the results are read.
   void backward(const Domain<T>& domain, const RowBlock& block, const SweepOptions<T>& options = {});
