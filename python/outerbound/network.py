@@ -141,16 +141,7 @@ class Network:
         return f"Network(input_shape={self.input_shape}, output_shape={self.output_shape}{head})"
 
     def _flatten(self, x: ArrayLike) -> NDArray[np.floating[Any]]:
-        """A batch as contiguous rows of float32 or float64, copied only if it must be."""
-        try:
-            array = np.asarray(x)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"the input is not an array of numbers: {error}") from error
-        if array.dtype.kind not in "fiub":
-            raise InputError(f"the input must hold real numbers, not {array.dtype}")
-        _check_samples(array.shape, self.input_shape)
-        dtype: type[np.floating[Any]] = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
-        return np.ascontiguousarray(array, dtype).reshape(len(array), self.input_size)
+        return flatten_samples(x, self.input_shape)
 
     def _program(self, fold: bool = True, deployed: bool = False) -> Program:
         """Unfolded, a program names every ONNX tensor. A deployed one is never folded."""
@@ -176,6 +167,19 @@ class Network:
 def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> Network:
     """Read an ONNX model from a .onnx or .onnx.gz file, from bytes or from a ModelProto."""
     return Network(source)
+
+
+def flatten_samples(x: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.floating[Any]]:
+    """A batch as contiguous rows of float32 or float64, copied only if it must be."""
+    try:
+        array = np.asarray(x)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"the input is not an array of numbers: {error}") from error
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"the input must hold real numbers, not {array.dtype}")
+    _check_samples(array.shape, shape)
+    dtype: type[np.floating[Any]] = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+    return np.ascontiguousarray(array, dtype).reshape(len(array), prod(shape))
 
 
 def _without_batch(shape: tuple[int, ...]) -> tuple[int, ...]:
