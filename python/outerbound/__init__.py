@@ -1,13 +1,16 @@
 """Rigorous bounds on what a neural network can do when its input is perturbed."""
 
+from outerbound import equilibrium_queries  # noqa: F401 (registers MonDEQ with the compute calls)
 from outerbound.attacks import attack
 from outerbound.bounding import bounds
 from outerbound.certification import certify
+from outerbound.equilibrium import MonDEQ
 from outerbound.errors import Error
 from outerbound.network import Network, load
 from outerbound.properties.property import Property
 from outerbound.properties.vnnlib import load_property
 from outerbound.regions import Ball, Box
+from outerbound.sensitivity import lipschitz
 from outerbound.verification import verify
 
 __version__ = "0.1.0"
@@ -16,11 +19,13 @@ __all__ = [
     "Ball",
     "Box",
     "Error",
+    "MonDEQ",
     "Network",
     "Property",
     "attack",
     "bounds",
     "certify",
+    "lipschitz",
     "load",
     "load_property",
     "verify",

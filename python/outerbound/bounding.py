@@ -117,10 +117,18 @@ def _bound_network(
         )
     regions = native_regions(region, net._flatten)
     rows = None if spec is None else spec_rows(spec, len(region), net.output_size)
-    options = job_options(region, method, dtype=dtype, **settings)
+    options = job_options(region, "crown" if method == "sdp" else method, dtype=dtype, **settings)
     lower, upper, slopes, intercepts = _core.bounds(
         net._graph(deployed=deployed), regions, options, rows, linear
     )
+    if method == "sdp":
+        from outerbound.sdp.runtime import arithmetic
+
+        with arithmetic():
+            from outerbound.sdp.queries import network_bounds
+
+            low, high = network_bounds(net, region, rows, deployed, settings.get("threads"))
+        lower, upper = np.maximum(lower, low), np.minimum(upper, high)
     planes = (
         LinearBounds(*(Plane(slopes[:, side], intercepts[:, side]) for side in (0, 1))) if linear else None
     )

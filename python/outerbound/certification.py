@@ -116,8 +116,18 @@ def _certify_network(
     classes = class_labels(labels, len(region), net.output_size)
     graph = net._graph(deployed=deployed)
     climbs = method in ("auto", "complete")
-    options = job_options(region, "auto" if climbs else method, timeout=timeout, **settings)
+    options = job_options(
+        region, {"complete": "auto", "sdp": "crown"}.get(method, method), timeout=timeout, **settings
+    )
     margins, loss, correct, rung, spent = _core.certify(graph, regions, options, classes)
+    if method == "sdp":
+        from outerbound.sdp.runtime import arithmetic
+
+        with arithmetic():
+            from outerbound.sdp.queries import network_margins
+
+            found = network_margins(net, region, classes, deployed, timeout, settings["threads"])
+        return certificate(np.maximum(margins, found), correct, method)
     step = np.array(_core.LADDER)[rung] if climbs else method
     if method != "complete":
         return certificate(margins, correct, step, loss=loss)

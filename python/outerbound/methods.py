@@ -11,7 +11,7 @@ from outerbound.highs import Session
 from outerbound.regions import Ball, Region
 
 LINEAR_METHODS = ("ibp", "crown-ibp", "wong-kolter", "crown", "alpha-crown")
-BOUND_METHODS = (*LINEAR_METHODS, "lp")
+BOUND_METHODS = (*LINEAR_METHODS, "lp", "sdp")
 CERTIFY_METHODS = (*BOUND_METHODS, "auto", "complete")
 
 

@@ -20,6 +20,7 @@ COMMANDS: dict[str, str] = {
     "merge": "merge:merge",
     "verify": "verify:verify",
     "batch": "batch:batch",
+    "lipschitz": "lipschitz:lipschitz",
     "supports": "supports:supports",
 }
 

@@ -51,7 +51,7 @@ def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> tup
 @options.data("test")
 @click.option(
     "--method",
-    type=click.Choice(CERTIFY_METHODS),
+    type=click.Choice([*CERTIFY_METHODS, "lipschitz"]),
     default="auto",
     help="How to bound; auto goes from cheap to dear.",
 )
