@@ -63,18 +63,18 @@ def test_complete_decides_on_both_sides_of_the_exact_margin(seed):
 
 @pytest.mark.parametrize("norm", [2, np.inf])
 @pytest.mark.parametrize(
-    "options", [{"method": "fgsm"}, {}, {"loss": "cross-entropy"}, {"targets": [2] * 6, "restarts": 1}]
+    "options", [{"method": "fgsm"}, {}, {"loss": "cross-entropy"}, {"targets": [1] * 6, "restarts": 1}]
 )
 def test_attacks_stay_inside_and_replay(norm, options):
     model, x = random_equilibrium(1, 4, 6, 3), np.random.default_rng(0).uniform(-1, 1, (60, 4))
-    x = x[model(x).argmax(axis=1) != 2][:6]
+    x = x[model(x).argmax(axis=1) != 1][:6]
     labels, region = model(x).argmax(axis=1), ob.Ball(x, [0, 0, 2, 2, 2, 2], norm, clip=(-1, 1))
     attack = ob.attack(model, region, labels, **options)
     assert np.all(
         (np.linalg.norm(attack.inputs - x, norm, axis=1) <= region.eps) & (np.abs(attack.inputs).max() <= 1)
     )
     winners = model(attack.inputs).argmax(axis=1)
-    assert np.array_equal(attack.found, winners == 2 if "targets" in options else winners != labels)
+    assert np.array_equal(attack.found, winners == 1 if "targets" in options else winners != labels)
     assert attack.found.any()
 
 

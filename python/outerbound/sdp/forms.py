@@ -36,6 +36,11 @@ class Forms:
         """The same quantities, given that the variables outside `columns` are zero."""
         return Forms(self.matrix.compress(columns, axis=1), self.slack)
 
+    def absorbing(self, columns: Indices, reach: Floats) -> "Forms":
+        """The same quantities without the variables in `columns`, whose effect joins the slack."""
+        effect = np.abs(self.matrix[:, columns]) @ reach[columns]
+        return Forms(np.delete(self.matrix, columns, axis=1), above(self.slack + effect, len(columns) + 1))
+
 
 def stack(*parts: Forms) -> Forms:
     return Forms(np.vstack([part.matrix for part in parts]), np.concatenate([part.slack for part in parts]))
@@ -65,10 +70,9 @@ def eliminate(forms: Forms, zeros: Forms, columns: Indices, reach: Floats) -> Fo
     return Forms(matrix, slack if moderate(multiples, reach, magnitude) else np.full(len(forms), np.inf))
 
 
-def widened(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-    """Ranges around zero, none so narrow that its multiplier would be astronomical."""
-    least = 1e-9 * np.max(upper - lower, initial=0) + 1e-20
-    return np.minimum(lower, -least), np.maximum(upper, least)
+def negligible(reach: Floats) -> Mask:
+    """Variables so small, such as pruned neurons, that they would leave a relaxation no interior."""
+    return np.asarray(reach <= 1e-9 * reach.max(initial=0) + 1e-20)
 
 
 def _solve(matrix: Floats, right: Floats) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 from outerbound.errors import InputError
 from outerbound.graph.program import Floats, Indices
 from outerbound.sdp.circuit import Circuit
-from outerbound.sdp.forms import Forms, Mask, eliminate, ranges, stack, variables, widened
+from outerbound.sdp.forms import Forms, Mask, eliminate, negligible, ranges, stack, variables
 from outerbound.sdp.rounding import above, down, error, up
 from outerbound.sdp.system import MAX_LIVE
 
@@ -83,7 +83,11 @@ def backward(question: Question) -> Backward:
         np.maximum(lower[neurons], np.minimum(low, 0)),
         np.minimum(upper[neurons], np.maximum(high, 0)),
     )
-    return Backward(incoming, gradient, *widened(lower, upper), neurons, whole[kept])
+    small, whole = negligible(upper - lower), whole[kept]
+    whole[1 : 1 + len(neurons)] = np.maximum(-lower, upper)
+    gone = 1 + np.flatnonzero(small)
+    incoming, gradient = incoming[~small].absorbing(gone, whole), gradient.absorbing(gone, whole)
+    return Backward(incoming, gradient, lower[~small], upper[~small], neurons[~small], np.delete(whole, gone))
 
 
 def _intervals(question: Question) -> tuple[Floats, Floats]:

@@ -6,7 +6,7 @@ z = relu(a) exactly when z >= 0, z >= a and z (a - z) = 0. Neuron bounds l <= a 
 
 import numpy as np
 
-from outerbound.sdp.forms import stack, widened
+from outerbound.sdp.forms import stack
 from outerbound.sdp.quadratic import Constraints, QuadraticProgram, each
 from outerbound.sdp.rounding import down, up
 from outerbound.sdp.system import System
@@ -16,7 +16,7 @@ def relaxation(system: System, goal: int) -> QuadraticProgram:
     """Maximise one goal of a settled system. The constraints begin with z (a - z) = 0 and the triangles."""
     count, width = system.pre.matrix.shape
     z, a = 1 + np.arange(count), width + np.arange(count)
-    (lower, upper), scales = widened(system.lower, system.upper), system.circuit.scales
+    lower, upper, scales = system.lower, system.upper, system.circuit.scales
     constraints = (
         each((1, z, a), (-1, z, z), equality=True, start=0 if scales is None else scales[system.neurons])
         + each((upper, 0, a), (-upper * lower, 0, 0), (lower - upper, 0, z))

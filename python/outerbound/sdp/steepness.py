@@ -18,12 +18,12 @@ def switches(equations: Backward, system: System | None) -> tuple[Indices, Forms
     """
     if system is None:
         return np.zeros(0, np.int64), Forms(np.zeros((0, 1)), np.zeros(0))
-    pre, inner = system.pre[np.searchsorted(system.neurons, equations.neurons)], len(system.reach)
-    incoming = equations.incoming.matrix
-    plain = ~pre.matrix[:, 1:inner].any(axis=1) & ~incoming[:, 1:].any(axis=1)
-    chosen = np.flatnonzero(plain & (np.abs(incoming[:, 0]) > 2 * equations.incoming.slack))
+    _, known, rows = np.intersect1d(equations.neurons, system.neurons, return_indices=True)
+    pre, incoming, inner = system.pre[rows], equations.incoming[known], len(system.reach)
+    plain = ~pre.matrix[:, 1:inner].any(axis=1) & ~incoming.matrix[:, 1:].any(axis=1)
+    plain &= np.abs(incoming.matrix[:, 0]) > 2 * incoming.slack
     columns = np.arange(pre.matrix.shape[1])
-    return chosen, pre[chosen].restricted((columns == 0) | ((columns >= inner) & bool(len(chosen))))
+    return known[plain], pre[plain].restricted((columns == 0) | ((columns >= inner) & plain.any()))
 
 
 def relaxation(

@@ -7,7 +7,7 @@ import numpy as np
 from outerbound.errors import InputError
 from outerbound.graph.program import Floats, Indices
 from outerbound.sdp.circuit import Circuit
-from outerbound.sdp.forms import Forms, Mask, eliminate, ranges, stack, variables
+from outerbound.sdp.forms import Forms, Mask, eliminate, negligible, ranges, stack, variables
 from outerbound.sdp.patch import Patch
 from outerbound.sdp.rounding import above, error, up
 
@@ -69,13 +69,13 @@ def build(circuit: Circuit, patch: Patch, lower: Floats, upper: Floats, spec: Fl
 
 
 def settle(system: System) -> System:
-    """Substitute away the neurons that are linear, always active or never active."""
+    """Substitute away the neurons that are linear, always active, or never more than negligible."""
     passing = system.linear | (system.lower >= 0)
-    open_ = ~passing & (system.upper > 0)
+    open_ = ~passing & ~negligible(np.where(passing, 0, system.upper))
     forms = stack(system.pre[open_], system.goals, system.signs)
     columns = 1 + np.flatnonzero(passing)
     forms = eliminate(forms, _residuals(system, passing, 1.0, 0.0), columns, system.whole_reach)
-    forms = forms.restricted(np.concatenate([[True], open_, np.ones(system.patch.free.size, bool)]))
+    forms = forms.absorbing(1 + np.flatnonzero(~open_), system.whole_reach)
     first, second = open_.sum(), open_.sum() + len(system.goals)
     return replace(
         system,
