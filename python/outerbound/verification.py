@@ -21,6 +21,7 @@ from outerbound.properties.property import Property
 from outerbound.properties.replay import Replay
 from outerbound.properties.results import Verdict
 from outerbound.regions import Box
+from outerbound.searching import search
 
 # Seconds for each of several boxes in the first pass, and how much longer each later pass is.
 FIRST_PASS = 0.2
@@ -79,8 +80,6 @@ class _Query:
         self.compiled: tuple[Formula, Encoding, _core.Graph] | None = None
 
     def advance(self, task: _Task, deadline: float) -> None:
-        from outerbound.searching import search
-
         case = intersect(self.common, task.case)
         box, formula = ExactBox(case.limits), join(And, case.rest)
         if self.compiled is None or self.compiled[0] != formula:

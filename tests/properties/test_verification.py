@@ -1,0 +1,243 @@
+import csv
+import math
+from itertools import pairwise
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+from scipy.optimize import Bounds, LinearConstraint, milp
+
+import outerbound as ob
+from formulas import version_one
+from outerbound import verification
+from outerbound.errors import InputError
+from outerbound.properties import encoding
+from outerbound.properties.results import witness_text
+from outerbound.properties.vnnlib import parse_property
+
+
+def network(*layers):
+    """Dense layers with a ReLU between each two."""
+    steps = [step for w, b in layers for step in ((np.float32(w), np.float32(b)), "relu")]
+    return ob.Network.from_layers(steps[:-1])
+
+
+def identity(size=1):
+    return network((np.eye(size), np.zeros(size)))
+
+
+def decide(net, *forms, **box):
+    return ob.verify(net, parse_property(version_one(net.input_size, net.output_size, *forms, **box)), 20)
+
+
+def least_excess(layers, lower, upper, rows, constraints):
+    """min over the inputs of max(rows @ y), by the big-M formulation with one binary per ReLU."""
+    count = len(lower) + 2 * sum(len(bias) for _, bias in layers[:-1]) + 1
+    unit = iter(np.eye(count))
+    x = np.array([next(unit) for _ in lower])
+    system = [LinearConstraint(x, lower, upper)]
+    if constraints:
+        system.append(LinearConstraint(constraints[0] @ x, ub=constraints[1]))
+    size, binary = np.maximum(abs(lower), abs(upper)), np.zeros(count)
+    for weight, bias in layers[:-1]:
+        z, size = weight @ x, abs(weight) @ size + abs(bias)
+        x, active = (np.array([next(unit) for _ in bias]) for _ in range(2))
+        binary += active.sum(axis=0)
+        big = size[:, None] * active
+        system += [
+            LinearConstraint(active, 0, 1),
+            LinearConstraint(x, lb=0),
+            LinearConstraint(x - z, lb=bias),
+            LinearConstraint(x - big, ub=0),
+            LinearConstraint(x - z + big, ub=bias + size),
+        ]
+    (weight, bias), excess = layers[-1], next(unit)
+    system.append(LinearConstraint(rows @ weight @ x - excess, ub=-rows @ bias))
+    result = milp(
+        excess, constraints=system, integrality=binary, bounds=Bounds(), options={"mip_rel_gap": 1e-7}
+    )
+    assert result.success
+    return result.fun
+
+
+# The search is slow to prove these. It may run out of time on them, but must not be wrong.
+HARD_SEEDS = (10, 13, 15, 16, 17, 43)
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_verdicts_agree_with_a_milp(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    widths = [rng.choice([2, 3, 5, 14]), *rng.integers(3, 8, size=rng.integers(1, 4)), 3]
+    layers = [
+        (np.float32(rng.normal(size=(m, n)) / np.sqrt(n)), np.float32(rng.normal(size=m) / 4))
+        for n, m in pairwise(widths)
+    ]
+    centre, radius = rng.normal(size=widths[0]) / 2, rng.uniform(0.3, 1.5, widths[0])
+    lower, upper = centre - radius, centre + radius
+    cut = rng.normal(size=(1, widths[0]))
+    constraints = (cut, cut @ centre) if seed % 3 == 0 else None
+    if seed % 5 == 0:
+        monkeypatch.setattr(encoding, "MAX_CLAUSES", 0)
+
+    # Each threshold lies just short of what the network reaches, but for one in the second round.
+    matrices = [rng.normal(size=(rng.integers(1, 4), 3)) for _ in range(rng.integers(1, 4))]
+    wide = [(np.float64(weight), np.float64(bias)) for weight, bias in layers]
+    least = np.array([least_excess(wide, lower, upper, rows, constraints) for rows in matrices])
+    net, gap = network(*layers), 2e-3
+    prop = ob.Property(lower, upper, zip(matrices, least - gap, strict=True), constraints)
+    safe = ob.verify(net, prop, 0.3 if seed in HARD_SEEDS else 30)
+    assert safe.status == "unsat" or (safe.status == "timeout" and seed in HARD_SEEDS)
+    assert safe.bound <= gap + 1e-5 and (safe.bound >= 0) == (safe.status == "unsat")
+
+    ends = least - gap
+    ends[-1] += 2 * gap
+    unsafe = ob.verify(net, ob.Property(lower, upper, zip(matrices, ends, strict=True), constraints), 30)
+    assert unsafe.status == "sat"
+    y = x = unsafe.witness
+    assert (lower <= x).all() and (x <= upper).all() and (x == np.float32(x)).all()
+    assert constraints is None or cut @ x <= constraints[1] + 1e-12
+    for depth, (weight, bias) in enumerate(wide):
+        y = weight @ (np.maximum(y, 0) if depth else y) + bias
+    assert (matrices[-1] @ y).max() <= ends[-1] + 1e-12
+    assert unsafe.outputs == pytest.approx(y, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("forms", "status"),
+    [
+        ([], "sat"),
+        (["(<= 1 0)"], "unsat"),
+        (["(or (<= X_0 -0.5) (>= X_0 0.5))", "(<= Y_0 0.25)", "(>= Y_0 -0.25)"], "unsat"),
+        (["(or (and (<= X_0 0) (>= Y_0 0.5)) (and (>= X_0 0.5) (<= Y_0 0)))"], "unsat"),
+        (["(or (and (<= X_0 0) (>= Y_0 0.5)) (and (>= X_0 0.5) (<= Y_0 0.75)))"], "sat"),
+        (["(<= (+ X_0 X_1) 0.3)", "(>= (+ Y_0 Y_1) 0.31)"], "unsat"),
+        (["(<= (+ X_0 X_1) 0.3)", "(>= (* 0.1 (+ Y_0 Y_1)) 0.029)"], "sat"),
+        (["(> (- Y_0 X_0) 0.001)"], "unsat"),
+        (["(!= Y_0 Y_1)"], "sat"),
+    ],
+)
+def test_formulas_of_each_kind(forms, status):
+    assert decide(identity(2), *forms).status == status
+
+
+def test_many_disjunctions_are_decided_without_their_normal_form():
+    gaps = [f"(or (<= Y_0 {k / 16 - 1}) (>= Y_0 {k / 16 - 0.9}))" for k in range(-1, 32)]
+    assert decide(identity(), *gaps).status == "unsat"
+    verdict = decide(identity(), *gaps[:20], *gaps[22:])
+    assert verdict.status == "sat" and 0.225 <= verdict.witness[0] <= 0.3125
+
+
+def test_a_strict_comparison_is_not_met_by_equality():
+    assert decide(identity(), "(>= Y_0 1)").witness.tolist() == [1]
+    assert decide(identity(), "(> Y_0 1)").status in ("unsat", "unknown")
+    assert decide(identity(), "(< X_0 1)", "(>= Y_0 1)").status in ("unsat", "unknown")
+
+
+def test_a_box_without_a_float_is_answered_with_its_decimal():
+    decimal = "0.10000000000000000000001"
+    verdict = decide(identity(), "(>= Y_0 0.1)", box=(decimal, decimal))
+    assert witness_text(verdict, None) == f"((X_0 {decimal})\n (Y_0 {float(np.float32(0.1))}))\n"
+
+
+def test_a_violation_in_only_one_arithmetic_is_not_sat():
+    # y = relu(x + 2^24) - 2^24 is x over the reals, but 0 in float32 for any x in [0, 1].
+    net = network(([[1]], [2**24]), ([[1]], [-(2**24)]))
+    real = decide(net, "(>= Y_0 0.25)", box=("0.5", "0.5"))
+    assert real.status == "unknown" and "over the reals, but not in onnxruntime" in real.reason
+    assert decide(net, "(<= Y_0 0.25)", box=("0.5", "0.5")).status == "unsat"
+
+    # The float next to 0.1 passes the threshold, and 0.1 itself misses it by less than float64 sees.
+    floats = decide(identity(), "(> Y_0 0.1)", box=("0.1", "0.1"))
+    assert floats.status == "unknown" and "in onnxruntime, but is safe over the reals" in floats.reason
+
+
+def with_head(net, operator, output_type=onnx.TensorProto.FLOAT, **attributes):
+    model = net.to_onnx()
+    model.graph.node.append(
+        onnx.helper.make_node(operator, [model.graph.output[0].name], ["z"], **attributes)
+    )
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("z", output_type, [1, None]))
+    return ob.load(model)
+
+
+def test_outputs_behind_a_softmax_are_only_compared_with_each_other():
+    net = with_head(network((np.eye(2), [0, 1])), "Softmax")
+    assert decide(net, "(>= Y_0 Y_1)", box=("0", "0.5")).status == "unsat"
+    verdict = decide(net, "(> Y_0 Y_1)")
+    assert verdict.status == "sat" and verdict.outputs.sum() == pytest.approx(1)
+    for form in ("(>= Y_0 0.5)", "(>= Y_0 (+ Y_1 1))", "(>= Y_0 (* 2 Y_1))", "(>= (+ Y_0 X_0) Y_1)"):
+        with pytest.raises(InputError, match="ends in Softmax"):
+            decide(net, form)
+    with pytest.raises(InputError, match="not one tensor of scores"):
+        decide(with_head(identity(2), "ArgMax", onnx.TensorProto.INT64, axis=1), "(>= Y_0 Y_1)")
+
+
+def query(element_type, shape):
+    rows, columns = shape
+    limits = [f"(assert (== X[{i},{j}] {i}.{j}))" for i in range(rows) for j in range(columns)]
+    return parse_property(
+        f"(vnnlib-version <2.0>) (declare-network f (declare-input X {element_type} [{rows},{columns}])"
+        f"(declare-output Y {element_type} [6])) {' '.join(limits)} (assert (>= Y[5] 1.15))"
+    )
+
+
+def test_a_query_must_match_the_model():
+    net = ob.Network.from_layers(["flatten", (np.eye(6), None)], input_shape=(2, 3))
+    verdict = ob.verify(net, query("real", (2, 3)))
+    assert verdict.witness.tolist() == [[0, 0.1, 0.2], [1, 1.1, 1.2]]
+    assert repr(verdict).startswith("Verdict('sat', witness of shape (2, 3)")
+    for arguments, cause in [
+        ((net, query("float32", (3, 2))), r"declared \[3,2\]"),
+        ((net, query("float64", (2, 3))), "declared float64"),
+        ((net, query("real", (2, 2))), "input count is 4, but the model's is 6"),
+        ((identity(), ob.Property([0], [1], [([1, 1], 0)])), "output count is 2"),
+        ((net, "p.vnnlib"), "a Network and a Property"),
+        ((net, query("real", (2, 3)), math.nan), "timeout"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            ob.verify(*arguments)
+
+
+def schedule(monkeypatch, needs, timeout):
+    """Share simulated time among boxes that each take some seconds to reach their status."""
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(verification, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    replay = SimpleNamespace(witness=None)
+
+    def advance(task, deadline):
+        seconds, status = task.case
+        if clock.now + seconds <= deadline:
+            task.status, replay.witness = status, True if status == "sat" else None
+        clock.now = min(clock.now + seconds, deadline)
+
+    tasks = [verification._Task(need) for need in needs]
+    verification._share_time(SimpleNamespace(advance=advance, replay=replay), tasks, timeout)
+    return [task.status for task in tasks], clock.now
+
+
+def test_time_is_shared_among_boxes(monkeypatch):
+    assert schedule(monkeypatch, [(29, "unsat")], 30) == (["unsat"], 29)
+    for timeout in (30, math.inf):
+        statuses, seconds = schedule(monkeypatch, [(math.inf, "unsat"), (2, "sat")], timeout)
+        assert statuses == ["timeout", "sat"] and seconds < 8
+    assert schedule(monkeypatch, [(16, "unsat"), (4, "unsat")], 30)[0] == ["unsat", "unsat"]
+    assert schedule(monkeypatch, [(40, "unsat")] * 3, 30) == (["timeout"] * 3, 30)
+
+
+def test_no_time_gives_timeout():
+    verdict = ob.verify(identity(), ob.Property([0], [1], [([1], -1)]), timeout=0)
+    assert (verdict.status, verdict.bound) == ("timeout", -math.inf)
+
+
+@pytest.mark.parametrize("family", ["rounding", "semantics", "refusals"])
+def test_no_trap_gets_a_wrong_answer(data, family):
+    folder = data / "traps" / family
+    for row in csv.DictReader((folder / "cases.csv").read_text().splitlines()):
+        try:
+            status = ob.verify(
+                ob.load(folder / row["onnx"]), ob.load_property(folder / row["vnnlib"]), 2
+            ).status
+        except InputError:
+            status = "error"
+        assert status.replace("timeout", "unknown") in row["allowed"].split("|"), row
