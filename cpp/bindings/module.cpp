@@ -33,6 +33,7 @@ PYBIND11_MODULE(_core, module) {
       .def("__exit__", [](FloatsGuard& guard, const py::args& /*error*/) { guard.floats.reset(); });
   bind_graph(module);
   bind_bounds(module);
+  bind_bounder(module);
   bind_attack(module);
   bind_search(module);
 }

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from outerbound import _core
 from outerbound.arguments import real_array
 from outerbound.errors import InputError, check_choice
-from outerbound.graph.program import Floats
+from outerbound.graph.program import Floats, Indices, Tensor
 from outerbound.methods import BOUND_METHODS, job_options
 from outerbound.network import Network
 from outerbound.regions import Box, Region, native_regions, unchecked_box
@@ -92,6 +92,16 @@ def unknown_model(net: object) -> InputError:
     return InputError(f"expected a network from load() or Network, not {type(net).__name__}")
 
 
+def check_boundable(net: object) -> None:
+    if not isinstance(net, Network):
+        raise unknown_model(net)
+    if net.head is not None:
+        raise InputError(
+            f"the model ends in {net.head}, whose outputs cannot be bounded; "
+            "net.logits() bounds what precedes it"
+        )
+
+
 @singledispatch
 def _bounds(net: object, *arguments: Any, **options: Any) -> Bounds:
     raise unknown_model(net)
@@ -111,10 +121,7 @@ def _bound_network(
     **settings: Any,
 ) -> Bounds:
     check_choice("method", method, BOUND_METHODS)
-    if net.head is not None:
-        raise InputError(
-            f"the model ends in {net.head}, whose outputs cannot be bounded; net.logits() bounds what precedes it"
-        )
+    check_boundable(net)
     regions = native_regions(region, net._flatten)
     rows = None if spec is None else spec_rows(spec, len(region), net.output_size)
     options = job_options(region, "crown" if method == "sdp" else method, dtype=dtype, **settings)
@@ -152,6 +159,12 @@ def neuron_bounds(
     return [(ends[:, 0], ends[:, 1]) for ends in _by_layer(graph, native_regions(region), options)]
 
 
+def tensor_neurons(tensor: Tensor) -> Indices:
+    """In the shape of one sample."""
+    has_batch_axis = tensor.neurons.ndim > 1 and len(tensor.neurons) == 1
+    return tensor.neurons.reshape(tensor.neurons.shape[1:]) if has_batch_axis else tensor.neurons
+
+
 def _by_layer(graph: _core.Graph, regions: _core.Regions, options: _core.JobOptions) -> list[Floats]:
     found = _core.neuron_bounds(graph, regions, options)
     return [found[:, :, start:stop] for start, stop in pairwise(np.cumsum([0, *graph.layer_sizes]))]
@@ -163,8 +176,7 @@ def _tensor_bounds(
     found = _by_layer(net._graph(fold=False, deployed=deployed), regions, options)
     boxes = {}
     for name, tensor in net._program(fold=False, deployed=deployed).tensors.items():
-        has_batch_axis = tensor.neurons.ndim > 1 and len(tensor.neurons) == 1
-        neurons = tensor.neurons[0] if has_batch_axis else tensor.neurons
+        neurons = tensor_neurons(tensor)
         ends = found[tensor.layer][:, 2:] if tensor.activated else found[tensor.layer][:, :2]
         boxes[name] = unchecked_box(ends[:, 0][:, neurons], ends[:, 1][:, neurons])
     return boxes
