@@ -161,3 +161,15 @@ def test_the_command_reproduces_wong_and_kolters_table(command, data):
     (report,) = command.json(line)
     assert (report["samples"], report["correct"]) == (10_000, 9820)
     assert report["certified"] >= 9418
+
+
+def test_an_equilibrium_network_is_a_model_too(command, folder):
+    # z = relu(z / 2 + x) gives the outputs 2 relu(x): a lead of 1, which a radius of 0.25 uses up.
+    np.savez("deq.npz", W=np.eye(2) / 2, U=np.eye(2), u=np.zeros(2), C=np.eye(2), c=np.zeros(2))
+    (folder / "points.csv").write_text("a,b,label\n1.5,1,0\n1,1.5,1\n1,1.5,0\n")
+    line = "certify deq.npz points.csv --eps 0.2,0.3 --std 2 --attack --out r.csv --save-adversarial a.npz"
+    reports = command.json(line)
+    assert [(r["correct"], r["certified"], r["broken"]) for r in reports] == [(2, 2, 0), (2, 0, 2)]
+    with np.load("a.npz") as saved:
+        assert saved["x"].argmax(axis=1).tolist() == [1, 0]
+    assert "MonDEQ" in command("info deq.npz").out

@@ -25,6 +25,6 @@ def normalize(model: Model, mean: Sequence[float] | None, std: Sequence[float] |
 
 def digest(model: Model, path: Path) -> str:
     """A SHA-256 that covers a network's external weights too."""
-    is_onnx = isinstance(model, ob.Network)
-    stored = model.to_onnx().SerializeToString(deterministic=True) if is_onnx else path.read_bytes()
-    return hashlib.sha256(stored).hexdigest()
+    if isinstance(model, ob.Network):
+        return hashlib.sha256(model.to_onnx().SerializeToString(deterministic=True)).hexdigest()
+    return hashlib.sha256(path.read_bytes()).hexdigest()
