@@ -1,4 +1,4 @@
-"""The figures of docs/semidefinite.md: `python bench/semidefinite.py scs | equilibrium | lipschitz | networks`.
+"""Figures of docs/semidefinite.md: `python bench/semidefinite.py scs | equilibrium | lipschitz | networks`.
 
 Needs the trained networks under OUTERBOUND_DATA. Times are processor seconds.
 """

@@ -71,7 +71,7 @@ def _cancelling_factor(form: Floats, reach: Floats) -> Floats:
     except linalg.LinAlgError:
         scale = np.maximum(reach[1:], 1 / LARGEST)
         scaled = curvature * np.outer(scale, scale)
-        least, *_, largest = np.tile(linalg.eigvalsh(scaled), 2)
+        least, largest = linalg.eigvalsh(scaled)[[0, -1]]
         shift = 2 * abs(least) + 1e-10 * abs(largest) + np.abs(form[0, 1:] * scale).mean() + 1 / LARGEST
         lower = linalg.cholesky(scaled + shift * np.eye(len(scale)), lower=True) / scale[:, None]
     return np.vstack([-linalg.solve_triangular(lower, form[0, 1:], lower=True), lower])

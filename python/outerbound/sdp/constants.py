@@ -76,7 +76,10 @@ def _relaxed(
         return statements.linear_programming_bound(equations, order)
     if method == "sublevel":
         return statements.sublevel_bound(equations, system, question.norm)
-    program = relaxation(question, equations, system, split=method != "shor")
+    try:
+        program = relaxation(question, equations, system, split=method != "shor")
+    except (np.linalg.LinAlgError, ValueError):  # the first multipliers overflowed or lost their precision
+        return inf
     cutting = method in ("cuts", "auto") and cuts.applicable(program, equations)
     outcome = solve(program, tolerance=50 * TOLERANCE if cutting else TOLERANCE, steps=steps, rank=RANK)
     if not cutting or outcome.point is None or outcome.bound <= enough:

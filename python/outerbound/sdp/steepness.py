@@ -1,8 +1,11 @@
 """Semidefinite bounds on the gradient's norm: the largest t' U' p over unit directions t."""
 
-import numpy as np
+from itertools import pairwise
 
-from outerbound.graph.program import Indices
+import numpy as np
+from scipy import linalg
+
+from outerbound.graph.program import Floats, Indices
 from outerbound.sdp.forms import Forms, stack
 from outerbound.sdp.gradients import Backward, Question
 from outerbound.sdp.quadratic import Constraints, QuadraticProgram, each
@@ -51,12 +54,16 @@ def relaxation(
         _placed(pre, xi_start, width),
     )
     p, lower, upper = 1 + np.arange(count), equations.lower, equations.upper
+    start = _start(question, equations) if len(coupled) else 1 / (upper - lower)
+    alone = ~np.isin(np.arange(count), coupled)
     constraints = each(
-        (-1, p, p), (lower, 0, p), (upper, 0, p), (-lower * upper, 0, 0), start=1 / (upper - lower)
-    ) + each((1, p[coupled], width + np.arange(len(coupled))), (-1, p[coupled], p[coupled]))
+        (-1, p, p), (lower, 0, p), (upper, 0, p), (-lower * upper, 0, 0), start=start[:count] * alone
+    )
+    g = width + np.arange(len(coupled))
+    constraints += each((1, p[coupled], g), (-1, p[coupled], p[coupled]), start=start[coupled])
     if size > 1 + count:
-        weights = np.arange(1 + count, size)
-        constraints += each((1, 0, 0), *((-1, w, w) for w in weights), start=np.sum(upper - lower) + 1)
+        squares = ((-1, w, w) for w in range(1 + count, size))
+        constraints += each((1, 0, 0), *squares, start=start[-1] if len(coupled) else 1)
     constraints += _signs(equations, tied, pre, width + len(coupled), split)
     ranges = (
         (lower, upper)
@@ -66,6 +73,30 @@ def relaxation(
     boxed = sum(length for ball, length in parts if not ball)
     balls = tuple(length for ball, length in parts if ball and length)
     return QuadraticProgram(objective, slack, forms, constraints, equations.reach, boxed, balls, ranges)
+
+
+def _start(question: Question, equations: Backward) -> Floats:
+    """Multipliers for p and w, chosen layer by layer as twice the least that keep the Lagrangian concave."""
+    circuit, gradient, count = question.circuit, equations.gradient.matrix[:, 1:], len(equations.neurons)
+    curvature, start = -gradient.T @ gradient, np.zeros(gradient.shape[1])
+    own = np.eye(len(start))
+    own[:count] -= equations.incoming.matrix[:, 1:]
+    ends = [*np.searchsorted(equations.neurons, [layer.start for layer in circuit.layers]), count, len(start)]
+    for first, last in pairwise(np.unique(ends)):
+        done, block = slice(first), slice(first, last)
+        passed = curvature[block, done] @ np.linalg.solve(curvature[done, done], curvature[done, block])
+        need = passed - curvature[block, block]
+        if first >= count:
+            shape = np.ones(last - first)
+        elif circuit.scales is not None:
+            shape = 1 / circuit.scales[equations.neurons]
+        else:
+            shape = need.diagonal() + 1e-6 * need.diagonal().mean() + 1e-20
+        given = shape[:, None] * own[block, block]
+        start[block] = shape * (2 * linalg.eigvalsh(need, given + given.T).max() + 1e-10)
+        curvature[block] += start[block, None] * own[block]
+        curvature[:, block] += own[block].T * start[block]
+    return start
 
 
 def _placed(forms: Forms, start: int, width: int) -> Forms:
