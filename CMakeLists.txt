@@ -3,7 +3,7 @@ file(STRINGS python/outerbound/__init__.py version_line REGEX "^__version__")
 string(REGEX MATCH "[0-9]+[.][0-9]+[.][0-9]+" version "${version_line}")
 project(outerbound VERSION ${version} LANGUAGES CXX)
 
-option(OUTERBOUND_PYTHON "Build the Python extension" ${SKBUILD})
+option(OUTERBOUND_PYTHON "Build the Python extension" OFF)
 option(OUTERBOUND_TESTS "Build the C++ tests" OFF)
 set(OUTERBOUND_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
