@@ -4,11 +4,14 @@ from outerbound import equilibrium_queries  # noqa: F401 (registers MonDEQ with 
 from outerbound.attacks import attack
 from outerbound.bounding import bounds
 from outerbound.certification import certify
+from outerbound.deviations import deviation
+from outerbound.distortions.distortion import Distortion
 from outerbound.equilibrium import MonDEQ
 from outerbound.errors import Error
 from outerbound.network import Network, load
 from outerbound.properties.property import Property
 from outerbound.properties.vnnlib import load_property
+from outerbound.radii import radius
 from outerbound.regions import Ball, Box
 from outerbound.sensitivity import lipschitz
 from outerbound.verification import verify
@@ -18,6 +21,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Ball",
     "Box",
+    "Distortion",
     "Error",
     "MonDEQ",
     "Network",
@@ -25,8 +29,10 @@ __all__ = [
     "attack",
     "bounds",
     "certify",
+    "deviation",
     "lipschitz",
     "load",
     "load_property",
+    "radius",
     "verify",
 ]

@@ -10,25 +10,38 @@ from numpy.typing import ArrayLike, NDArray
 from outerbound import _core
 from outerbound.arguments import class_labels, sample_indices, thread_count, whole_number
 from outerbound.bounding import unknown_model
+from outerbound.distortions.distortion import Distortion, LatentMap
+from outerbound.distortions.patch import Patch
 from outerbound.errors import InputError, check_choice
-from outerbound.graph.native import forward
 from outerbound.graph.program import Floats, Indices
-from outerbound.methods import job_options
 from outerbound.network import Network
-from outerbound.regions import Ball, Region, Samples, native_regions, sample_shape, unchecked_box
+from outerbound.points import predictions
+from outerbound.regions import (
+    Ball,
+    Region,
+    Samples,
+    check_region,
+    native_regions,
+    sample_shape,
+)
 
 ATTACK_METHODS = ("pgd", "fgsm")
 LOSSES = ("auto", "cross-entropy", "margin")  # in the order of the core's Loss
 STEPS = 30
 RESTARTS = 4
+_POSITIONS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Attack:
-    """`inputs` holds a point of each region: one that fools the network where `found`, else the best tried."""
+    """`inputs` holds a point of each region: one that fools the network where `found`, else the best tried.
+
+    For a distortion other than a patch, its `apply` turns `latents` into them.
+    """
 
     found: NDArray[np.bool_]
     inputs: Samples
+    latents: Floats | None = None
 
     def __repr__(self) -> str:
         return f"Attack(samples={len(self.found)}, found={np.count_nonzero(self.found)})"
@@ -36,7 +49,7 @@ class Attack:
 
 def attack(
     net: Any,
-    region: Region,
+    region: Region | Distortion,
     labels: ArrayLike,
     method: str = "pgd",
     seed: int = 0,
@@ -79,7 +92,7 @@ def _attack(net: object, *arguments: Any, **options: Any) -> Attack:
 @_attack.register
 def _attack_network(
     net: Network,
-    region: Region,
+    region: Region | Distortion,
     labels: ArrayLike,
     method: str,
     seed: int,
@@ -92,16 +105,82 @@ def _attack_network(
 ) -> Attack:
     check_choice("loss", loss, LOSSES)
     options = attack_options(method, seed, threads=threads, **settings)
-    regions = native_regions(region, net._flatten)
+    search = _Search(net, options, LOSSES.index(loss), targets is not None, threads)
+    if isinstance(region, Distortion):
+        net._flatten(region.x[:0])
+        indices = region.indices if indices is None else indices
+    else:
+        check_region(region)
     classes = _goal_classes(labels, targets, len(region), net.output_size)
-    goal = (classes, LOSSES.index(loss), targets is not None)
     places = sample_indices(indices, len(region))
-    points, merits = _core.misclassify(net._graph(), regions, options, places, None, *goal)
-    inputs = as_samples(points, region)
-    found = merits >= 0
-    winners = predictions(net._graph(), net._flatten(inputs[found]), threads)
-    found[found] = (winners >= 0) & ((winners == classes[found]) == (targets is not None))
-    return Attack(found, inputs)
+    if not isinstance(region, Distortion):
+        return search.in_region(region, classes, places)[0]
+    if isinstance(region._map, Patch):
+        return search.at_every_position(region, region._map.positions, classes, places)
+    return search.through_map(region, classes, places)
+
+
+@dataclass(frozen=True)
+class _Search:
+    net: Network
+    options: _core.AttackOptions
+    loss: int
+    targeted: bool
+    threads: int | None
+
+    def in_region(self, region: Region, classes: Indices, places: Indices) -> tuple[Attack, Floats]:
+        points, merits = self._climb(native_regions(region, self.net._flatten), None, classes, places)
+        inputs = as_samples(points, region)
+        return Attack(self._replay(inputs, classes, merits), inputs), merits
+
+    def through_map(self, distortion: Distortion, classes: Indices, places: Indices) -> Attack:
+        found, inputs = np.zeros(len(distortion), bool), np.empty_like(distortion.x)
+        latents = np.empty((len(distortion), *sample_shape(distortion.latents)))
+        for rows, piece in distortion._pieces():
+            latent_map = piece._latent_map()
+            points, merits = self._climb(
+                native_regions(piece.latents), latent_map, classes[rows], places[rows]
+            )
+            latents[rows] = as_samples(points, piece.latents)
+            inputs[rows] = latent_map(np.arange(len(piece)), points)[0].reshape(piece.x.shape)
+            found[rows] = self._replay(inputs[rows], classes[rows], merits)
+        return Attack(found, inputs, latents)
+
+    def at_every_position(
+        self, patch: Distortion, positions: int, classes: Indices, places: Indices
+    ) -> Attack:
+        found, inputs = np.zeros(len(patch), bool), patch.x.copy()
+        # Each round is spread over the whole image, so a sample that can be broken usually needs one.
+        rounds = -(-positions // _POSITIONS_AT_ONCE)
+        for k in range(len(patch)):
+            one, best = patch._take([k]), -np.inf
+            for first in range(rounds):
+                boxes = one._boxes(np.arange(first, positions, rounds))
+                result, merits = self.in_region(boxes, classes[[k] * len(boxes)], places[[k] * len(boxes)])
+                merits[result.found] = np.inf
+                if merits.max() > best:
+                    best, inputs[k], found[k] = (
+                        merits.max(),
+                        result.inputs[merits.argmax()],
+                        result.found.any(),
+                    )
+                if found[k]:
+                    break
+        return Attack(found, inputs)
+
+    def _climb(
+        self, regions: _core.Regions, latent_map: LatentMap | None, classes: Indices, places: Indices
+    ) -> tuple[Floats, Floats]:
+        graph = self.net._graph()
+        return _core.misclassify(
+            graph, regions, self.options, places, latent_map, classes, self.loss, self.targeted
+        )
+
+    def _replay(self, inputs: Samples, classes: Indices, merits: Floats) -> NDArray[np.bool_]:
+        found = merits >= 0
+        winners = predictions(self.net._graph(), self.net._flatten(inputs[found]), self.threads)
+        found[found] = (winners >= 0) & ((winners == classes[found]) == self.targeted)
+        return found
 
 
 def attack_options(
@@ -135,25 +214,6 @@ def as_samples(points: Floats, region: Region) -> Samples:
     dtype = region.x.dtype if isinstance(region, Ball) else np.result_type(region.lower, region.upper)
     with _core.DefaultFloats():
         return points.astype(dtype, copy=False).reshape(len(points), *sample_shape(region))
-
-
-def enclose_outputs(graph: _core.Graph, x: Samples, threads: int | None) -> tuple[Floats, Floats]:
-    """Rigorous bounds on the outputs at the rows of x."""
-    points = unchecked_box(x, x)
-    options = job_options(points, "ibp", dtype="float64", threads=threads)
-    return _core.bounds(graph, native_regions(points), options, None, False)[:2]
-
-
-def predictions(graph: _core.Graph, x: Samples, threads: int | None) -> Indices:
-    """The class that wins at each row, both as computed and in exact arithmetic, or -1 if that is in doubt.
-
-    Of equal outputs the first wins.
-    """
-    winners = forward(graph, x, threads).argmax(axis=1)[:, None]
-    lower, upper = enclose_outputs(graph, x, threads)
-    least, classes = np.take_along_axis(lower, winners, axis=1), np.arange(graph.output_size)
-    beaten = np.where(classes < winners, least > upper, least >= upper) | (classes == winners)
-    return np.where(beaten.all(axis=1), winners[:, 0], -1)
 
 
 def _goal_classes(labels: ArrayLike, targets: ArrayLike | None, samples: int, outputs: int) -> Indices:

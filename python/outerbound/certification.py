@@ -11,6 +11,7 @@ from outerbound import _core
 from outerbound.arguments import class_labels, seconds
 from outerbound.bounding import unknown_model
 from outerbound.completion import complete
+from outerbound.distortions.distortion import Distortion
 from outerbound.errors import check_choice
 from outerbound.graph.program import Floats
 from outerbound.methods import CERTIFY_METHODS, job_options
@@ -42,7 +43,7 @@ class Certificate:
 
 def certify(
     net: Any,
-    region: Region,
+    region: Region | Distortion,
     labels: ArrayLike,
     method: str = "auto",
     timeout: float | None = None,
@@ -60,7 +61,9 @@ def certify(
     again in float64. `seed` and `indices`, the samples' places in their data set, seed the attacks of
     the method complete. The other options are those of `bounds`.
     """
-    return _certify(
+    from outerbound.distortions.certifying import certify_distortion
+
+    return (certify_distortion if isinstance(region, Distortion) else _certify)(
         net,
         region,
         labels,

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from outerbound import _core
 from outerbound.arguments import sample_indices
-from outerbound.attacks import as_samples, attack, predictions
+from outerbound.attacks import as_samples, attack
 from outerbound.graph.program import Floats, Indices
 from outerbound.network import Network
+from outerbound.points import predictions
 from outerbound.regions import Region, as_rows, native_regions
 from outerbound.searching import search
 

@@ -70,6 +70,7 @@ void Feasible::draw(Random& random, std::span<double> x) const {
 
 void Feasible::ascend(std::span<float> gradient, double rate, std::span<double> x) const {
   if (norm_ == kInfinity) {
+    rate *= 1 + 8 * kUnit<double>;  // or rounding could stop a full step short of the end
     for (int i = 0; i < size(); ++i) {
       const double slope = gradient[i];
       const double stride = rate * std::max(centre_[i] - lower_[i], upper_[i] - centre_[i]);
@@ -78,22 +79,21 @@ void Feasible::ascend(std::span<float> gradient, double rate, std::span<double> 
     }
     return;
   }
-  // A coordinate that presses against the clipping range would only waste its share of the step.
-  for (int i = 0; i < size(); ++i) {
-    const bool free = (gradient[i] > 0 && x[i] < upper_[i]) || (gradient[i] < 0 && x[i] > lower_[i]);
-    gradient[i] = free ? gradient[i] : 0;
-  }
-  const auto slope = [&](int i) -> double { return gradient[i]; };
-  const double steepest = length(size(), kInfinity, slope);
-  if (steepest == 0 || steepest == kInfinity) return;
+  // A coordinate that presses against the clipping range takes no share of the step's length.
+  const auto free = [&](int i) -> double {
+    return (gradient[i] > 0 && x[i] < upper_[i]) || (gradient[i] < 0 && x[i] > lower_[i]) ? gradient[i] : 0;
+  };
+  const double steepest = length(size(), kInfinity, free);
+  const auto is_finite = [](float slope) { return std::isfinite(slope); };
+  if (steepest == 0 || !std::ranges::all_of(gradient, is_finite)) return;
   for (int i = 0; norm_ != 1 && norm_ != 2 && i < size(); ++i) {
-    gradient[i] =
-        static_cast<float>(std::copysign(std::pow(std::abs(slope(i)) / steepest, 1 / (norm_ - 1)), slope(i)));
+    const double slope = free(i) / steepest;
+    gradient[i] = static_cast<float>(std::copysign(std::pow(std::abs(slope), 1 / (norm_ - 1)), slope));
   }
   // The steepest step in the norm 1 would move a single coordinate. Here all move, and the projection
   // keeps those that moved most.
-  const double stride = norm_ == 1 ? 2 * widest_ / steepest : radius_ / length(size(), norm_, slope);
-  for (int i = 0; i < size(); ++i) x[i] += rate * stride * slope(i);
+  const double stride = norm_ == 1 ? 2 * widest_ / steepest : radius_ / length(size(), norm_, free);
+  for (int i = 0; i < size(); ++i) x[i] += rate * stride * gradient[i];
   project(x);
 }
 

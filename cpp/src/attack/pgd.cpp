@@ -16,8 +16,8 @@ namespace outerbound {
 namespace {
 
 // A step that fails to raise the loss was too long.
-constexpr double kShrink = 0.7;
-constexpr double kGrow = 1.1;
+constexpr double kShrink = 0.5;
+constexpr double kGrow = 1.2;
 
 struct Attack {
   const Graph& graph;
