@@ -103,7 +103,7 @@ def test_found_inputs_fool_onnxruntime_and_are_never_certified(digits, norm, eps
     classes = np.array([session.run(None, {name: image[None]})[0].argmax() for image in result.inputs])
     assert 5 < result.found.sum() < len(x) - 5
     assert ((classes != labels) == result.found).all()
-    assert not (result.found & ob.certify(net, ball, labels).certified).any()
+    assert not (result.found & ob.certify(net, ball, labels, "crown").certified).any()
     assert result.found.sum() >= ob.attack(net, ball, labels, "fgsm").found.sum()
 
 

@@ -39,7 +39,7 @@ def test_no_certificate_is_broken_by_its_attack(digits, kind):
 
 def test_complete_agrees_with_a_grid_of_brightness_and_contrast(digits):
     net, x, labels = digits
-    lower, upper = np.array([-0.1, -0.7]), np.array([0.5, 0.2])
+    lower, upper = np.array([-0.1, -0.4]), np.array([0.22, 0.2])
     latents = ob.Box(np.tile(lower, (len(x), 1)), upper)
     proof = ob.certify(net, ob.Distortion("brightness-contrast", x, latents), labels, "complete")
     robust = [

@@ -134,6 +134,11 @@ class Distortion:
         vars(part).update(size=None if self.size is None else self.size[samples])
         return part
 
+    def _resized(self, size: Floats | Region, seed: int) -> "Distortion":
+        if isinstance(self._map, Patch) and isinstance(size, np.ndarray):
+            return Distortion("patch", self.x, np.ceil(size[0]), seed, indices=self.indices)
+        return Distortion(self._map, self.x, size, seed, indices=self.indices)
+
     def _pieces(self) -> Iterator[tuple[slice, "Distortion"]]:
         """Parts whose prepared arrays are small, whatever the batch."""
         count = max(_PIECE_VALUES // prod(self.x.shape[1:]), 32)
