@@ -18,6 +18,7 @@ COMMANDS: dict[str, str] = {
     "info": "info:info",
     "certify": "certify:certify",
     "merge": "merge:merge",
+    "transfer": "transfer:transfer",
     "verify": "verify:verify",
     "batch": "batch:batch",
     "lipschitz": "lipschitz:lipschitz",
