@@ -4,6 +4,7 @@
 #include "attack/feasible.h"
 #include "attack/pgd.h"
 #include "bindings.h"
+#include "train/batch_loss.h"
 
 namespace outerbound::python {
 namespace {
@@ -34,24 +35,29 @@ LatentMap latent_map(py::handle callback, py::ssize_t latent_size, py::ssize_t i
 }
 
 py::tuple attack(const Graph& graph, const Regions& regions, const Objective& objective,
-                 const AttackOptions& options, const Array<std::int64_t>& indices, py::handle callback) {
+                 const AttackOptions& options, const Array<std::int64_t>& indices, py::handle callback,
+                 const BatchLoss<float>* training = nullptr) {
+  require(training == nullptr || &training->graph() == &graph, "the weights belong to another network");
   require(indices.size() == regions.count, "the indices do not fit the samples");
   Array<double> points({py::ssize_t{regions.count}, py::ssize_t{regions.first.size}});
   Array<double> merits(regions.count);
   const AttackJob job{indices.data(), latent_map(callback, regions.first.size, graph.input_size()),
                       points.mutable_data(), merits.mutable_data()};
   without_gil([&](Control& control) {
-    attack_all(graph, graph.weights<float>(), regions, objective, options, control, job);
+    const Weights<float>& weights = training != nullptr ? training->weights() : graph.weights<float>();
+    attack_all(graph, weights, regions, objective, options, control, job);
   });
   return py::make_tuple(points, merits);
 }
 
+// With `training`, its present weights stand in for the graph's own.
 py::tuple misclassify(const Graph& graph, const HeldRegions& held, const AttackOptions& options,
                       const Array<std::int64_t>& indices, py::handle callback,
-                      const Array<std::int64_t>& classes, int loss, bool targeted) {
+                      const Array<std::int64_t>& classes, int loss, bool targeted,
+                      const BatchLoss<float>* training) {
   require(classes.size() == held.regions.count, "the labels do not fit the samples");
   const Misclassification objective(view(classes), graph.output_size(), static_cast<Loss>(loss), targeted);
-  return attack(graph, held.regions, objective, options, indices, callback);
+  return attack(graph, held.regions, objective, options, indices, callback, training);
 }
 
 py::tuple deviate(const Graph& graph, const HeldRegions& held, const AttackOptions& options,
@@ -80,7 +86,9 @@ void bind_attack(py::module_& module) {
       .def(py::init<int, int, bool, bool, bool, std::uint64_t, int>(), py::arg("steps"), py::arg("restarts"),
            py::arg("random_start"), py::arg("stop_at_goal"), py::arg("guided"), py::arg("seed"),
            py::arg("threads"));
-  module.def("misclassify", misclassify);
+  module.def("misclassify", misclassify, py::arg("graph"), py::arg("regions"), py::arg("options"),
+             py::arg("indices"), py::arg("latent_map"), py::arg("classes"), py::arg("loss"),
+             py::arg("targeted"), py::arg("training") = py::none());
   module.def("deviate", deviate);
   module.def("settle", settle);
 }

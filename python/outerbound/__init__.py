@@ -14,6 +14,8 @@ from outerbound.properties.vnnlib import load_property
 from outerbound.radii import radius
 from outerbound.regions import Ball, Box
 from outerbound.sensitivity import lipschitz
+from outerbound.training.loss import robust_loss
+from outerbound.training.trainer import train
 from outerbound.verification import verify
 
 __version__ = "0.1.0"
@@ -34,5 +36,7 @@ __all__ = [
     "load",
     "load_property",
     "radius",
+    "robust_loss",
+    "train",
     "verify",
 ]

@@ -103,6 +103,7 @@ def misclassify(
     classes: _Indices,
     loss: int,
     targeted: bool,
+    training: BatchLoss | None = None,
     /,
 ) -> tuple[_Floats, _Floats]: ...
 def deviate(
@@ -142,3 +143,29 @@ class Bounder:
     def restore(self, snapshot: Snapshot, /) -> None: ...
 
 def capsule(graph: Graph, /) -> object: ...
+
+class BatchLoss:
+    def __init__(self, graph: Graph, places: _Indices, size: int, threads: int, /) -> None: ...
+    def set_parameters(self, parameters: _Floats, /) -> None: ...
+    def evaluate(
+        self,
+        labels: _Indices,
+        points: Regions | None,
+        regions: Regions | None,
+        method: str,
+        plain_share: float,
+        robust_share: float,
+        gradient: _Floats | None,
+    ) -> tuple[_Floats, NDArray[np.bool_], _Floats, NDArray[np.bool_]]: ...
+
+class DoubleBatchLoss(BatchLoss): ...
+
+def update(
+    parameters: _Floats,
+    gradient: _Floats,
+    moments: _Floats,
+    rate: float,
+    weight_decay: float,
+    longest_gradient: float,
+    steps_taken: int,
+) -> bool: ...

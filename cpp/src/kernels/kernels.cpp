@@ -1,4 +1,5 @@
 // Compiled once per instruction set, with OUTERBOUND_KERNEL_TABLE naming the one exported symbol.
+#include "kernels/gradient_loops.h"
 #include "kernels/interval_loops.h"
 #include "kernels/product_loops.h"
 #include "kernels/sweep_loops.h"
@@ -34,6 +35,7 @@ constexpr Kernels<T> all_kernels() {
       .blocks = {block_kernels<T, 1>(), block_kernels<T, 2>(), block_kernels<T, 3>(), block_kernels<T, 4>()},
       .interval_product = interval_product<T>,
       .interval_ends = interval_ends<T>,
+      .gradients = {sum_lanes<T>, outer_product<T>, line_adjoint<T>, interval_adjoint<T>},
   };
 }
 

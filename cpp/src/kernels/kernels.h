@@ -123,6 +123,57 @@ struct Ascent {
   T rate, momentum, decay;
 };
 
+// Arrays of a block, and each lane's share in the loss.
+template <class T>
+struct SharedBlock {
+  Support support;
+  int lanes;
+  const T *shares, *coefficients;
+};
+
+// Gradients by weights are laid out like the transposed weights.
+template <class T>
+struct OuterProduct {
+  Pattern pattern;
+  SharedBlock<T> rows;
+  Live live;
+  const T* inputs;
+  T* gradient;
+};
+
+// The interval step in reverse. The arrays by neuron are padded by a cache line.
+template <class T>
+struct IntervalAdjoint {
+  Pattern pattern;
+  const T *weights, *transposed;
+  int count;
+  const int* neuron;  // the outputs that have a gradient, ascending
+  const T *by_centre, *by_radius;
+  Live live;
+  const Extent<T>* inputs;
+  T* gradient;
+  T *by_input_centre, *by_input_radius;  // by neuron, or null
+};
+
+// The gradient by a curved neuron's lines has their shape.
+template <class T>
+struct LineAdjoint {
+  SharedBlock<T> nu;  // (curved index, lane), like z
+  const int* curved;
+  const T* z;
+  Lines<T>* gradient;  // by curved index
+};
+
+// All of these add to their results.
+template <class T>
+struct GradientKernels {
+  // By neuron, the shared sum of the coefficients, and unless null, minus that of their sizes.
+  void (*sum_lanes)(const SharedBlock<T>&, T* sums, T* negated_sizes);
+  void (*outer_product)(const OuterProduct<T>&);
+  void (*line_adjoint)(const LineAdjoint<T>&);
+  void (*interval_adjoint)(const IntervalAdjoint<T>&);
+};
+
 // The kernels for blocks of one width.
 template <class T>
 struct BlockKernels {
@@ -150,6 +201,7 @@ struct Kernels {
   void (*interval_product)(const IntervalProduct<T>&);
   // Returns the share of the intervals' widths that is due to rounding.
   double (*interval_ends)(const IntervalEnds<T>&);
+  GradientKernels<T> gradients;
 };
 
 struct KernelTable {

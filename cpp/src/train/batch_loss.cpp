@@ -1,0 +1,124 @@
+#include "train/batch_loss.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/parallel.h"
+
+namespace outerbound {
+namespace {
+
+// Enough samples that their work outweighs adding up one more gradient.
+int chunk_size(const Batch& batch) {
+  if (batch.regions == nullptr) return 32;
+  return batch.effort.sweep_neurons ? 8 : 16;
+}
+
+}  // namespace
+
+template <class T>
+BatchLoss<T>::BatchLoss(const Graph& graph, std::span<const std::int64_t> places, std::int64_t size,
+                        int threads)
+    : graph_(graph), weights_(graph.weights<T>()), size_(size), workers_(threads), total_(graph) {
+  constexpr std::int64_t kMost = std::numeric_limits<std::uint32_t>::max();
+  require(graph.output_size() > 1, "training needs a classifier with at least two outputs");
+  require(size < kMost && std::ssize(total_.values) < kMost, "the network is too large to train");
+  require(places.size() == count_numbers(graph) &&
+              std::ranges::all_of(places, [&](std::int64_t place) { return place >= 0 && place < size; }),
+          "the parameters do not fit the network");
+  places_.assign(places.begin(), places.end());
+  const std::vector<std::size_t> positions = total_.positions();
+  for (std::size_t i = 0; i < places.size(); ++i)
+    links_.push_back({static_cast<std::uint32_t>(positions[i]), places_[i]});
+}
+
+template <class T>
+void BatchLoss<T>::set_parameters(std::span<const double> parameters) {
+  require(std::ssize(parameters) == size_, "the parameters do not fit the network");
+  const std::uint32_t* place = places_.data();
+  const auto next = [&](std::size_t count) {
+    numbers_.resize(std::max(numbers_.size(), count));
+    for (std::size_t i = 0; i < count; ++i) numbers_[i] = parameters[*place++];
+    return std::span<const double>(numbers_).first(count);
+  };
+  for (int k = 1; k <= graph_.last(); ++k) {
+    const Layer& layer = graph_.layer(k);
+    for (int t = 0; t < count_of(layer.terms); ++t)
+      weights_.set_matrix(k, t, layer.terms[t].map, next(layer.terms[t].map.weights.size()));
+    weights_.set_bias(k, layer.noise, next(layer.size()));
+  }
+}
+
+template <class T>
+void BatchLoss<T>::evaluate(const Batch& batch, std::span<double> gradient, Control& control) {
+  const std::int64_t count = std::ssize(batch.labels);
+  require(
+      std::ranges::all_of(batch.labels, [&](std::int64_t y) { return y >= 0 && y < graph_.output_size(); }),
+      "a label is out of range");
+  require(batch.effort.output_steps == 0, "optimised slopes cannot be trained on");
+  const std::int64_t chunks = (count + chunk_size(batch) - 1) / chunk_size(batch);
+  const auto run = [&](std::int64_t chunk, std::int64_t worker) {
+    if (!workers_[worker]) workers_[worker] = std::make_unique<Worker>(graph_, weights_);
+    run_chunk(batch, chunk * count / chunks, (chunk + 1) * count / chunks, !gradient.empty(),
+              *workers_[worker], control);
+  };
+  if (gradient.empty()) {
+    parallel_for(chunks, count_of(workers_), control, run);
+    return;
+  }
+  std::ranges::fill(total_.values, 0);
+  try {
+    for (std::int64_t done = 0; done < chunks; done += count_of(workers_)) {
+      const auto wave = static_cast<int>(std::min<std::int64_t>(count_of(workers_), chunks - done));
+      parallel_for(wave, wave, control,
+                   [&](std::int64_t index, int /*thread*/) { run(done + index, index); });
+      collect(wave, control);
+    }
+  } catch (...) {
+    // Their gradients hold partial sums.
+    for (std::unique_ptr<Worker>& worker : workers_) worker.reset();
+    throw;
+  }
+  std::ranges::fill(gradient, 0);
+  for (const auto [position, place] : links_) gradient[place] += total_.values[position];
+}
+
+template <class T>
+void BatchLoss<T>::run_chunk(const Batch& batch, std::int64_t first, std::int64_t last, bool with_gradient,
+                             Worker& worker, Control& control) {
+  const int most = worker.plain.max_points();
+  for (std::int64_t sample = first; batch.points != nullptr && sample < last; sample += most) {
+    const auto labels = batch.labels.subspan(sample, std::min<std::int64_t>(most, last - sample));
+    worker.plain.evaluate(*batch.points, sample, labels, batch.plain_loss + sample, batch.correct + sample);
+    if (with_gradient && batch.plain_share != 0)
+      worker.plain.add_gradient(batch.plain_share, worker.gradient);
+  }
+  for (std::int64_t sample = first; batch.regions != nullptr && sample < last; ++sample) {
+    control.check();
+    const auto label = static_cast<int>(batch.labels[sample]);
+    batch.robust_loss[sample] = worker.robust.evaluate(*batch.regions, sample, label, batch.effort);
+    batch.certified[sample] = worker.robust.certified();
+    if (with_gradient && batch.robust_share != 0 && std::isfinite(batch.robust_loss[sample]))
+      worker.robust.add_gradient(batch.robust_share, worker.gradient);
+  }
+}
+
+// Moves the first workers' gradients into the total.
+template <class T>
+void BatchLoss<T>::collect(int workers, Control& control) {
+  const std::int64_t size = std::ssize(total_.values);
+  parallel_for(workers, workers, control, [&](std::int64_t part, int /*thread*/) {
+    const std::int64_t end = (part + 1) * size / workers;
+    T* const total = total_.values.data();
+    for (int worker = 0; worker < workers; ++worker) {
+      T* const own = workers_[worker]->gradient.values.data();
+      for (std::int64_t i = part * size / workers; i < end; ++i) total[i] += std::exchange(own[i], T{0});
+    }
+  });
+}
+
+template class BatchLoss<float>;
+template class BatchLoss<double>;
+
+}  // namespace outerbound

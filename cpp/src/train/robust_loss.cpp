@@ -1,0 +1,258 @@
+#include "train/robust_loss.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "jobs/jobs.h"
+
+namespace outerbound {
+
+template <class T>
+RobustLoss<T>::RobustLoss(const Graph& graph, const Weights<T>& weights, Control& control)
+    : graph_(graph),
+      engine_(graph, weights, control),
+      to_intervals_(graph),
+      to_input_(graph),
+      members_(graph.output_size() - 1),
+      margins_(members_.size()),
+      from_input_(members_.size()),
+      adjoints_(graph.last() + 1) {
+  std::iota(members_.begin(), members_.end(), 0);
+}
+
+template <class T>
+double RobustLoss<T>::evaluate(const Regions& regions, std::int64_t sample, int label, const Effort& effort) {
+  effort_ = effort;
+  rows_.set_margins(label, graph_.output_size());
+  regions.read(sample, engine_.domain.region);
+  engine_.domain.start();
+  engine_.bound_neurons(effort);
+  // Downward, so that the first block's sweeps are still there for the gradient.
+  for (int block = (count_of(members_) - 1) / engine_.max_lanes(); block >= 0; --block) sweep_margins(block);
+  return worst_cross_entropy(margins_);
+}
+
+template <class T>
+bool RobustLoss<T>::certified() const {
+  return std::ranges::min(margins_) > 0;
+}
+
+// The same two sweeps as in Engine::bound_rows, kept apart for their adjoints.
+template <class T>
+std::span<const int> RobustLoss<T>::sweep_margins(int block) {
+  const std::span<const int> rest = std::span(members_).subspan(offset(block, engine_.max_lanes()));
+  const RowBlock rows{graph_.last(), rest.first(std::min(count_of(rest), engine_.max_lanes())), &rows_};
+  const bool with_intervals = effort_.sweep_neurons || !effort_.sweep_outputs;
+  if (with_intervals) to_intervals_.backward(engine_.domain, rows, {.stop_at_activations = true});
+  if (effort_.sweep_outputs) to_input_.backward(engine_.domain, rows, {.record = true});
+  for (int lane = 0; lane < count_of(rows.members); ++lane) {
+    const double shallow = with_intervals ? to_intervals_.bound(lane) : -kInfinity;
+    const double deep = effort_.sweep_outputs ? to_input_.bound(lane) : -kInfinity;
+    margins_[rows.members[lane]] = std::max(shallow, deep);
+    from_input_[rows.members[lane]] = deep > shallow;
+  }
+  return rows.members;
+}
+
+template <class T>
+void RobustLoss<T>::add_gradient(double share, Gradient<T>& gradient) {
+  for (int k = 1; k <= graph_.last(); ++k) {
+    adjoints_[k].by_centre.assign(graph_.layer(k).size(), 0);
+    adjoints_[k].by_radius.assign(graph_.layer(k).size(), 0);
+    adjoints_[k].by_lines.assign(engine_.domain.layers[k].curved.size(), {});
+  }
+  const double shift = std::max(0.0, -std::ranges::min(margins_));
+  double total = std::exp(-shift);
+  for (const double margin : margins_) total += std::exp(-margin - shift);
+
+  for (int block = 0; offset(block, engine_.max_lanes()) < count_of(members_); ++block) {
+    const std::span<const int> members =
+        block > 0 ? sweep_margins(block)
+                  : std::span<const int>(members_).first(std::min(count_of(members_), engine_.max_lanes()));
+    std::array<Shares, 2> shares{};
+    for (int lane = 0; lane < count_of(members); ++lane) {
+      const double softmax = std::exp(-margins_[members[lane]] - shift) / total;
+      if (softmax > kLeastShare) shares[from_input_[members[lane]]][lane] = static_cast<T>(-share * softmax);
+    }
+    pull_sweep(to_intervals_, {graph_.last(), members, &rows_}, shares[0], gradient);
+    pull_sweep(to_input_, {graph_.last(), members, &rows_}, shares[1], gradient);
+  }
+
+  for (int k = graph_.last(); k > 0; --k) {
+    by_lower_.assign(padded(graph_.layer(k).size()), 0);
+    by_upper_.assign(padded(graph_.layer(k).size()), 0);
+    pull_extents(k);
+    pull_lines(k);
+    pull_swept_ends(k, gradient);
+    const std::optional<Maximum>& maximum = graph_.layer(k).maximum;
+    maximum ? pull_maximum(*maximum) : pull_interval_step(k, gradient);
+  }
+}
+
+template <class T>
+void RobustLoss<T>::pull_sweep(Sweep<T>& sweep, const RowBlock& block, const Shares& shares,
+                               Gradient<T>& gradient) {
+  if (shares == Shares{}) return;
+  sweep.adjoint();
+  const Domain<T>& domain = engine_.domain;
+  const GradientKernels<T>& kernels = domain.kernels().gradients;
+  for (int k = 1; k <= block.layer; ++k) {
+    const typename Sweep<T>::Trace& trace = sweep.trace(k);
+    const SharedBlock<T> rows{trace.support(), sweep.lanes(), shares.data(), trace.coefficients.data()};
+    Adjoint& adjoint = adjoints_[k];
+    if (trace.ended) {
+      kernels.sum_lanes(rows, adjoint.by_centre.data(), adjoint.by_radius.data());
+      continue;
+    }
+    kernels.sum_lanes(rows, gradient.of_bias(k), nullptr);
+    const std::vector<Term>& terms = graph_.layer(k).terms;
+    for (int t = 0; t < count_of(terms); ++t) {
+      kernels.outer_product({terms[t].map.pattern<T>(), rows, domain.layers[terms[t].source].live_set(),
+                             sweep.trace(terms[t].source).values.data(), gradient.of_term(k, t)});
+    }
+    if (adjoint.by_lines.empty() || (k == block.layer && block.rows == nullptr)) continue;
+    kernels.line_adjoint({{rows.support, rows.lanes, rows.shares, trace.nu.data()},
+                          domain.layers[k].curved_index.data(),
+                          trace.z.data(),
+                          adjoint.by_lines.data()});
+  }
+}
+
+// From the interval of x to that of z.
+template <class T>
+void RobustLoss<T>::pull_extents(int k) {
+  const LayerState<T>& state = engine_.domain.layers[k];
+  const Activation& f = *graph_.layer(k).activation;
+  const Adjoint& adjoint = adjoints_[k];
+  const Range identity = f.shortcuts.identity;
+  for (int slot = 0; slot < state.live; ++slot) {
+    const int j = state.neuron[slot];
+    const T by_least = (adjoint.by_centre[j] - adjoint.by_radius[j]) / 2;
+    const T by_most = (adjoint.by_centre[j] + adjoint.by_radius[j]) / 2;
+    const double l = state.lower[j];
+    const double u = state.upper[j];
+    if (l >= identity.lower && u <= identity.upper) {
+      by_lower_[j] = by_least;
+      by_upper_[j] = by_most;
+      continue;
+    }
+    const auto at_lower = static_cast<T>(f.derivative(j, l));
+    const auto at_upper = static_cast<T>(f.derivative(j, u));
+    const bool rises = at_lower >= 0 && at_upper >= 0;
+    const double least = rises ? l : f.touch(j, 0, l, u, Side::kLower).at;
+    const double most = rises ? u : f.touch(j, 0, l, u, Side::kUpper).at;
+    by_lower_[j] = at_lower * ((least == l ? by_least : 0) + (most == l && l < u ? by_most : 0));
+    by_upper_[j] = at_upper * ((most == u ? by_most : 0) + (least == u && l < u ? by_least : 0));
+  }
+}
+
+// A line is slope * z + f(t) - slope * t. Its point of contact t moves it only where t is an end.
+template <class T>
+void RobustLoss<T>::pull_lines(int k) {
+  const LayerState<T>& state = engine_.domain.layers[k];
+  const Activation& f = *graph_.layer(k).activation;
+  for (int index = 0; index < count_of(state.curved); ++index) {
+    const int j = state.curved[index];
+    const double l = state.lower[j];
+    const double u = state.upper[j];
+    const auto pull = [&](Side side, double by_slope, double by_intercept) {
+      if (by_slope == 0 && by_intercept == 0) return;
+      const Slope slope = f.slope(j, l, u, side, effort_.rule);
+      const double t = f.touch(j, slope.value, l, u, side).at;
+      const double by_turn = by_slope - by_intercept * t;
+      const double by_contact = t == l || t == u ? by_intercept * (f.derivative(j, t) - slope.value) : 0;
+      by_lower_[j] += static_cast<T>(by_turn * slope.by_lower + (t == l ? by_contact : 0));
+      by_upper_[j] += static_cast<T>(by_turn * slope.by_upper + (t == u ? by_contact : 0));
+    };
+    const Lines<T> by = adjoints_[k].by_lines[index];
+    pull(Side::kLower, by.lower_slope, by.lower_intercept);
+    pull(Side::kUpper, by.upper_slope, by.upper_intercept);
+  }
+}
+
+// Sweeps again for each end that has a gradient: far fewer than were swept, and nothing had to be kept.
+template <class T>
+void RobustLoss<T>::pull_swept_ends(int k, Gradient<T>& gradient) {
+  const LayerState<T>& state = engine_.domain.layers[k];
+  if (!effort_.sweep_neurons && engine_.domain.region.is_box()) return;
+  const auto by = [&](int end) -> T& { return (is_upper(end) ? by_upper_ : by_lower_)[neuron_of(end)]; };
+  chosen_.clear();
+  for (int end = 0; end < count_of(state.swept); ++end) {
+    if (state.swept[end] != 0 && by(end) != 0) chosen_.push_back(end);
+  }
+  const std::span<const int> boundaries = engine_.blocks_of(k, chosen_);
+  for (int index = 0; index + 1 < count_of(boundaries); ++index) {
+    const RowBlock block{k, {chosen_.data() + boundaries[index], chosen_.data() + boundaries[index + 1]}};
+    Shares shares{};
+    for (int lane = 0; lane < count_of(block.members); ++lane) {
+      const int end = block.members[lane];
+      shares[lane] = (is_upper(end) ? -1 : 1) * std::exchange(by(end), T{0});
+    }
+    to_input_.backward(engine_.domain, block, {.record = true});
+    pull_sweep(to_input_, block, shares, gradient);
+  }
+}
+
+template <class T>
+void RobustLoss<T>::pull_maximum(const Maximum& maximum) {
+  if (maximum.source == 0) return;
+  Adjoint& source = adjoints_[maximum.source];
+  for (int j = 0; j < count_of(maximum.first); ++j) {
+    const Range a = engine_.domain.range_of_x(maximum.source, maximum.first[j]);
+    const Range b = engine_.domain.range_of_x(maximum.source, maximum.second[j]);
+    const int gave_lower = a.lower >= b.lower ? maximum.first[j] : maximum.second[j];
+    const int gave_upper = a.upper >= b.upper ? maximum.first[j] : maximum.second[j];
+    source.by_centre[gave_lower] += by_lower_[j];
+    source.by_radius[gave_lower] -= by_lower_[j];
+    source.by_centre[gave_upper] += by_upper_[j];
+    source.by_radius[gave_upper] += by_upper_[j];
+  }
+}
+
+template <class T>
+void RobustLoss<T>::pull_interval_step(int k, Gradient<T>& gradient) {
+  const Domain<T>& domain = engine_.domain;
+  const Layer& layer = graph_.layer(k);
+  // From here on the two arrays hold the gradients by centre and radius.
+  T* const by_centre = by_lower_.data();
+  T* const by_radius = by_upper_.data();
+  T* const by_bias = gradient.of_bias(k);
+  const int size = layer.size();
+  for (int j = 0; j < size; ++j) {
+    const T by_lower = by_centre[j];
+    const T by_upper = by_radius[j];
+    by_centre[j] = by_upper + by_lower;
+    by_radius[j] = by_upper - by_lower;
+    by_bias[j] += by_upper + by_lower;
+  }
+  chosen_.resize(size);
+  int count = 0;
+  for (int j = 0; j < size; ++j) {
+    chosen_[count] = j;
+    count += static_cast<int>(std::abs(by_centre[j]) + std::abs(by_radius[j]) != 0);
+  }
+  for (int t = 0; t < count_of(layer.terms); ++t) {
+    const int source = layer.terms[t].source;
+    const auto& matrix = domain.weights().layers[k].terms[t];
+    domain.kernels().gradients.interval_adjoint({
+        .pattern = layer.terms[t].map.pattern<T>(),
+        .weights = matrix.rows.data(),
+        .transposed = matrix.transposed.data(),
+        .count = count,
+        .neuron = chosen_.data(),
+        .by_centre = by_centre,
+        .by_radius = by_radius,
+        .live = domain.layers[source].live_set(),
+        .inputs = domain.layers[source].extents.data(),
+        .gradient = gradient.of_term(k, t),
+        .by_input_centre = source > 0 ? adjoints_[source].by_centre.data() : nullptr,
+        .by_input_radius = source > 0 ? adjoints_[source].by_radius.data() : nullptr,
+    });
+  }
+}
+
+template class RobustLoss<float>;
+template class RobustLoss<double>;
+
+}  // namespace outerbound

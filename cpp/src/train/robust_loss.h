@@ -1,0 +1,57 @@
+// The bound of one sample's worst cross-entropy, and its gradient.
+//
+// The margins depend on the weights directly, and through the lines and intervals of every layer that
+// their sweep meets. So after the margins' own adjoint the layers are walked downward, and each end of a
+// neuron hands its gradient to whatever produced it: a sweep of its own, or the interval step.
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "bounds/engine.h"
+#include "train/gradient.h"
+
+namespace outerbound {
+
+template <class T>
+class RobustLoss {
+ public:
+  RobustLoss(const Graph& graph, const Weights<T>& weights, Control& control);
+
+  // The effort must not optimise slopes.
+  double evaluate(const Regions& regions, std::int64_t sample, int label, const Effort& effort);
+  bool certified() const;
+  // Adds `share` times the gradient of the last value, which must be finite.
+  void add_gradient(double share, Gradient<T>& gradient);
+
+ private:
+  using Shares = std::array<T, kMaxLanes>;
+
+  // The loss's derivatives by what is known about one layer.
+  struct Adjoint {
+    Buffer<T> by_centre, by_radius;  // of x, by neuron
+    Buffer<Lines<T>> by_lines;       // by curved index
+  };
+
+  std::span<const int> sweep_margins(int block);
+  void pull_sweep(Sweep<T>& sweep, const RowBlock& block, const Shares& shares, Gradient<T>& gradient);
+  void pull_extents(int k);
+  void pull_lines(int k);
+  void pull_swept_ends(int k, Gradient<T>& gradient);
+  void pull_maximum(const Maximum& maximum);
+  void pull_interval_step(int k, Gradient<T>& gradient);
+
+  const Graph& graph_;
+  Engine<T> engine_;
+  Effort effort_;
+  Rows rows_;
+  Sweep<T> to_intervals_, to_input_;
+  std::vector<int> members_, chosen_;
+  std::vector<double> margins_;
+  std::vector<std::uint8_t> from_input_;  // by margin: which of the two sweeps gave it
+  std::vector<Adjoint> adjoints_;
+  Buffer<T> by_lower_, by_upper_;  // of z, in the layer at hand
+};
+
+}  // namespace outerbound

@@ -1,0 +1,1 @@
+"""Training on the bound of the worst cross-entropy."""

@@ -1,0 +1,97 @@
+"""Freshly initialised networks, by name."""
+
+import re
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from outerbound.errors import InputError, check_choice
+from outerbound.network import Network
+
+ARCHITECTURES = ("conv-small", "conv-large", "resnet-small", "dense-WIDTH-WIDTH-...")
+ACTIVATIONS: dict[str, Any] = {
+    "relu": "relu",
+    "leaky-relu": ("leaky_relu", 0.01),
+    "relu6": ("clip", np.float32(0), np.float32(6)),
+    "sigmoid": "sigmoid",
+    "tanh": "tanh",
+}
+MOST_WEIGHTS = 10**8
+
+_DENSE = re.compile(r"dense((?:-[1-9][0-9]{0,8}){0,100})")
+
+
+def is_architecture(name: str) -> bool:
+    return name in ARCHITECTURES[:-1] or _DENSE.fullmatch(name) is not None
+
+
+def initialised(
+    name: str, sample_shape: tuple[int, ...], classes: int, activation: str, seed: int
+) -> Network:
+    check_choice("activation", activation, ACTIVATIONS)
+    if not is_architecture(name):
+        raise InputError(f"unknown architecture {name!r}; choose from {', '.join(ARCHITECTURES)}")
+    f = ACTIVATIONS[activation]
+    if dense := _DENSE.fullmatch(name):
+        stack = _Stack(sample_shape or (1,), seed)
+        layers, widths = [], [int(width) for width in dense[1].split("-")[1:]]
+    else:
+        stack = _Stack(_image_shape(name, sample_shape), seed)
+        layers, widths = _convolutions(name, stack, f)
+    for width in widths:
+        layers += [stack.dense(width), f]
+    return Network.from_layers([*layers, stack.dense(classes)], stack.input_shape)
+
+
+def _convolutions(name: str, stack: "_Stack", f: Any) -> tuple[list[Any], list[int]]:
+    """The first layers, and the widths of the dense ones that follow."""
+    if name == "conv-small":
+        return [stack.halving(16), f, stack.halving(32), f], [100]
+    if name == "conv-large":
+        return [stack.same(32), f, stack.halving(32), f, stack.same(64), f, stack.halving(64), f], [512, 512]
+    layers = []
+    for channels in (16, 32):
+        layers += [stack.halving(channels), f]
+        layers += [("residual", [stack.same(channels), f, stack.same(channels)]), f]
+    return layers, [100]
+
+
+def _image_shape(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+    image = (1, *shape) if len(shape) == 2 else shape
+    if len(image) != 3 or min(image[1:]) < 4:
+        raise InputError(
+            f"{name} needs images of shape ([channels,] height, width), at least 4 by 4, but a sample has "
+            f"the shape {shape}; reshape them with the channels first, or choose a network like dense-100-100"
+        )
+    return image
+
+
+class _Stack:
+    """Draws layers that follow one another, uniformly within 1 / sqrt(fan in) as torch does."""
+
+    def __init__(self, input_shape: tuple[int, ...], seed: int) -> None:
+        self.input_shape = self.shape = input_shape
+        self.random = np.random.default_rng(seed)
+        self.weights = 0
+
+    def dense(self, width: int) -> tuple[Any, ...]:
+        inputs, self.shape = prod(self.shape), (width,)
+        return self.draw(width, inputs)
+
+    def halving(self, channels: int) -> tuple[Any, ...]:
+        inputs, self.shape = self.shape[0], (channels, self.shape[1] // 2, self.shape[2] // 2)
+        return *self.draw(channels, inputs, 4, 4), {"stride": 2, "padding": 1}
+
+    def same(self, channels: int) -> tuple[Any, ...]:
+        inputs, self.shape = self.shape[0], (channels, *self.shape[1:])
+        return *self.draw(channels, inputs, 3, 3), {"padding": 1}
+
+    def draw(self, *shape: int) -> tuple[Any, ...]:
+        self.weights += prod(shape)
+        if self.weights > MOST_WEIGHTS:
+            raise InputError(f"the network would pass the limit of {MOST_WEIGHTS:,} weights")
+        reach = prod(shape[1:]) ** -0.5
+        return tuple(
+            self.random.uniform(-reach, reach, size).astype(np.float32) for size in (shape, shape[0])
+        )

@@ -1,0 +1,209 @@
+"""The steps of one training run."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from math import nan
+from pathlib import Path
+from time import monotonic
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from outerbound import _core
+from outerbound.errors import Error, InputError
+from outerbound.graph.program import Floats, Indices
+from outerbound.network import Network
+from outerbound.regions import Samples
+from outerbound.training import state as checkpoints
+from outerbound.training.parameters import Parameters
+from outerbound.training.settings import LONGEST_GRADIENT, LOSS_METHODS, Settings
+from outerbound.training.threats import BallThreat, Threat
+
+CHECKPOINT_SECONDS = 30
+_VALIDATION_BATCH = 1024
+_CROSS_ENTROPY = 1  # in the core's Loss
+
+
+class Epoch(NamedTuple):
+    """Means over an epoch's batches, and then over the validation split at its end.
+
+    The robust error is the share not certified, or for pgd the share broken: in training at `strength`
+    times the training radius, in validation at `eps`. What was not measured is NaN.
+    """
+
+    epoch: int
+    seconds: float
+    strength: float
+    learning_rate: float
+    loss: float
+    error: float
+    robust_error: float
+    validation_error: float = nan
+    validation_robust_error: float = nan
+
+
+@dataclass(frozen=True, repr=False)
+class Progress:
+    """`step` of `steps` are done. `current` is the epoch under way, or the one that has just ended."""
+
+    step: int
+    steps: int
+    current: Epoch
+    history: tuple[Epoch, ...]
+
+    def __repr__(self) -> str:
+        return f"Progress(step={self.step}, steps={self.steps}, current={self.current})"
+
+
+class Diverged(Error, ArithmeticError):
+    """The loss or its gradient is no longer finite."""
+
+
+class Run:
+    def __init__(
+        self, net: Network, threat: Threat, labels: Indices, settings: Settings, threads: int
+    ) -> None:
+        self.threat, self.labels, self.settings, self.threads = threat, labels, settings, threads
+        self.rows = net._flatten(threat.x)
+        if settings.method in LOSS_METHODS and not isinstance(threat, BallThreat):
+            raise InputError(f"{settings.method} bounds only balls; train on this with the method pgd")
+        self.parameters = Parameters(net, threads)
+        values = self.parameters.values
+        if not values.size:
+            raise InputError("the model has nothing to train: its weights are not ONNX initialisers")
+        held_out = int(np.ceil(settings.validation * len(labels) - 1e-9))
+        if held_out == len(labels):
+            raise InputError(
+                f"validation={settings.validation:g} leaves none of {len(labels)} samples to train on"
+            )
+        self.held_out, self.training = np.split(self._random(0).permutation(len(labels)), [held_out])
+        self.batches = -(-len(self.training) // settings.batch_size)
+        self.steps = self.batches * settings.epochs
+        moments = np.zeros((2 if settings.optimizer == "adam" else 1, len(values)))
+        self.state = checkpoints.State(
+            values, moments, np.zeros(4), np.zeros((settings.epochs, len(Epoch._fields)))
+        )
+
+    def finish(self, checkpoint: Path | None, report: Callable[[Progress], object] | None) -> Network:
+        """Take the steps that remain. A checkpoint is written only for weights whose loss was finite."""
+        state, settings = self.state, self.settings
+        identity = self._resume(checkpoint) if checkpoint else {}
+        history = tuple(
+            Epoch(int(row[0]), *row[1:]) for row in state.history[: state.step // self.batches].tolist()
+        )
+        if report and state.step == self.steps:
+            report(Progress(state.step, self.steps, history[-1], history))
+        began, saved, order = monotonic() - state.seconds, monotonic(), None
+        while state.step < self.steps:
+            epoch, place = divmod(state.step, self.batches)
+            if order is None or place == 0:
+                order = self._random(1 + epoch).permutation(self.training)
+            batch = order[place * settings.batch_size : (place + 1) * settings.batch_size]
+            sums, gradient = self._measure(batch, training=True)
+            if not np.isfinite(sums[1]):
+                raise self._diverged(checkpoint)
+            if checkpoint and (place == 0 or monotonic() - saved > CHECKPOINT_SECONDS):
+                checkpoints.save(checkpoint, identity, state)
+                saved = monotonic()
+            rate = settings.rate(state.step / self.steps)
+            update = (rate, settings.weight_decay, LONGEST_GRADIENT, state.step)
+            if not _core.update(state.values, gradient, state.moments, *update):
+                raise self._diverged(checkpoint)
+            self.parameters.changed()
+            state.sums += sums
+            means = (state.sums[1:] / state.sums[0]).tolist()
+            validated = self._validate() if place + 1 == self.batches else []
+            state.seconds = monotonic() - began
+            current = Epoch(epoch + 1, state.seconds, self._strength(), rate, *means, *validated)
+            state.step += 1
+            if place + 1 == self.batches:
+                state.history[epoch], state.sums[:], history = current, 0, (*history, current)
+            if report:
+                report(Progress(state.step, self.steps, current, history))
+        if not np.isfinite(self._measure(self.training[: settings.batch_size], training=False)[0][1]):
+            raise self._diverged(checkpoint)
+        if checkpoint:
+            checkpoints.save(checkpoint, identity, state)
+        return self.parameters.network()
+
+    def _resume(self, checkpoint: Path) -> dict[str, Any]:
+        start = self.parameters.start.to_onnx().SerializeToString(deterministic=True)
+        given = {"data": self.rows, "labels": self.labels, "network": start}
+        identity = checkpoints.described(asdict(self.settings) | self.threat.identity() | given)
+        if checkpoint.exists():
+            checkpoints.restore(checkpoint, identity, self.state)
+            if not 0 <= self.state.step <= self.steps:
+                raise InputError(f"{checkpoint} is damaged: it is at step {self.state.step} of {self.steps}")
+            self.parameters.changed()
+        return identity
+
+    def _random(self, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, 1 + stream])
+
+    def _strength(self) -> float:
+        return self.settings.strength((self.state.step + 1) / self.steps)
+
+    def _measure(self, batch: Indices, training: bool) -> tuple[Floats, Floats]:
+        """The count and the sums of loss, errors and robust errors; in training also the gradient."""
+        method, labels, evaluate = self.settings.method, self.labels[batch], self.parameters.evaluate
+        strength = self._strength() if training else None
+        mix = self.settings.plain_share((self.state.step + 1) / self.steps)
+        points = _points(self.rows[batch])
+        safe: NDArray[Any]
+        if method == "pgd":
+            clean = evaluate(labels, points, None, method, (mix, 0) if training and mix else None)
+            kept = clean.gradient.copy()
+            worst = _points(self.threat.worst(batch, strength, lambda *where: self._attack(batch, *where)))
+            found = evaluate(labels, worst, None, method, (1 - mix, 0) if training else None)
+            if kept.size:
+                found.gradient[:] += kept
+            robust, safe = found.plain.sum(), found.correct & clean.correct
+        else:
+            threat = self.threat
+            bounded = method != "standard" and isinstance(threat, BallThreat)
+            regions = threat.regions(batch, strength) if bounded else None  # type: ignore[attr-defined]
+            clean = found = evaluate(labels, points, regions, method, (mix, 1 - mix) if training else None)
+            robust, safe = found.robust.sum(), found.certified if bounded else np.array(nan)
+        loss = mix * float(clean.plain.sum()) + (1 - mix) * float(robust)
+        return np.array(
+            [len(batch), loss, len(batch) - clean.correct.sum(), len(batch) - safe.sum()]
+        ), found.gradient
+
+    def _attack(self, batch: Indices, regions: _core.Regions, latent_map: Any) -> Floats:
+        options = _core.AttackOptions(
+            steps=self.settings.attack_steps,
+            restarts=0,
+            random_start=True,
+            stop_at_goal=False,
+            guided=False,
+            seed=self.settings.seed,
+            threads=self.threads,
+        )
+        streams = self.state.step * len(self.labels) + batch
+        goal = (self.labels[batch], _CROSS_ENTROPY, False)
+        graph = self.parameters.start._graph()
+        return _core.misclassify(graph, regions, options, streams, latent_map, *goal, self.parameters.loss)[0]
+
+    def _validate(self) -> list[float]:
+        if not self.held_out.size:
+            return []
+        batches = np.array_split(self.held_out, -(-len(self.held_out) // _VALIDATION_BATCH))
+        sums = np.sum([self._measure(batch, training=False)[0] for batch in batches], axis=0)
+        return [float(errors / sums[0]) for errors in sums[2:]]
+
+    def _diverged(self, checkpoint: Path | None) -> Diverged:
+        kept = (
+            f" The last good checkpoint is still in {checkpoint}."
+            if checkpoint and checkpoint.exists()
+            else ""
+        )
+        return Diverged(
+            f"the loss or its gradient became NaN or infinite at step {min(self.state.step + 1, self.steps)} "
+            f"of {self.steps}. Lower the learning rate (now {self.settings.learning_rate:g}), lengthen the "
+            f"radius ramp, or scale the data to about [0, 1].{kept}"
+        )
+
+
+def _points(rows: Samples) -> _core.Regions:
+    return _core.Regions.boxes(rows, rows)

@@ -1,0 +1,70 @@
+"""The samples of a run, and what may be done to them."""
+
+from collections.abc import Callable
+from functools import singledispatch
+from typing import Any, Protocol
+
+import numpy as np
+
+from outerbound import _core
+from outerbound.arguments import norm_order, real_array
+from outerbound.errors import InputError
+from outerbound.graph.program import Floats, Indices
+from outerbound.regions import Ball, Samples, as_rows
+from outerbound.training.settings import number
+
+# The core's attack on the present weights: from regions, and a map from their points to the network's
+# inputs if they are not inputs themselves, to the worst point found in each region.
+Search = Callable[[_core.Regions, Any], Floats]
+
+
+class Threat(Protocol):
+    """A `strength` is a share of the training size; None stands for the size that is tested."""
+
+    x: Samples
+
+    def worst(self, batch: Indices, strength: float | None, search: Search) -> Samples:
+        """The perturbed inputs, as contiguous rows."""
+
+    def identity(self) -> dict[str, Any]:
+        """The settings, by name, that a checkpoint must share. Each is an array or can be JSON."""
+
+
+class BallThreat:
+    def __init__(self, ball: Ball, train_eps: float | None) -> None:
+        self.x = ball.x
+        self._ball, self._rows = ball, as_rows(ball.x)
+        self._radii = ball.eps if train_eps is None else np.full(len(ball), number("train_eps", train_eps))
+
+    def regions(self, batch: Indices, strength: float | None) -> _core.Regions:
+        radii = self._ball.eps[batch] if strength is None else strength * self._radii[batch]
+        return _core.Regions.balls(self._rows[batch], radii, self._ball.norm, self._ball.clip)
+
+    def worst(self, batch: Indices, strength: float | None, search: Search) -> Samples:
+        return search(self.regions(batch, strength), None)
+
+    def identity(self) -> dict[str, Any]:
+        ball = self._ball
+        clip = None if ball.clip is None else np.stack(ball.clip)
+        return {"eps": ball.eps, "train_eps": self._radii, "norm": f"{ball.norm:g}", "clip": clip}
+
+
+@singledispatch
+def threat_of(x: Any, *, eps: Any, norm: Any, clip: Any, train_eps: float | None) -> Threat:
+    """What `train` makes of its second argument. Other kinds of perturbation register here."""
+    if eps is None:
+        raise InputError("give eps, the radius to train for; only the method standard needs none")
+    return BallThreat(
+        Ball(real_array("x", x), eps, np.inf if norm is None else norm_order(norm), clip), train_eps
+    )
+
+
+@threat_of.register
+def _threat_of_ball(x: Ball, *, train_eps: float | None, **given: Any) -> Threat:
+    refuse_beside("a Ball", given)
+    return BallThreat(x, train_eps)
+
+
+def refuse_beside(what: str, given: dict[str, Any]) -> None:
+    if names := [name for name, value in given.items() if value is not None]:
+        raise InputError(f"{names[0]} cannot be given beside {what}, which has its own size")

@@ -1,0 +1,98 @@
+"""Training from a name or a network to a network."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from outerbound.arguments import class_labels, real_array, thread_count
+from outerbound.errors import InputError, check_choice
+from outerbound.io.atomic import check_writable
+from outerbound.network import Network
+from outerbound.training.architectures import initialised
+from outerbound.training.run import Progress, Run
+from outerbound.training.settings import LEARNING_RATES, Settings
+from outerbound.training.threats import threat_of
+
+MOST_CLASSES = 10_000
+
+
+def train(
+    net: str | Network,
+    x: Any,
+    labels: ArrayLike,
+    method: str = "crown-ibp",
+    eps: ArrayLike | None = None,
+    epochs: int = 20,
+    seed: int = 0,
+    *,
+    norm: float | None = None,
+    clip: tuple[ArrayLike, ArrayLike] | None = None,
+    train_eps: float | None = None,
+    activation: str | None = None,
+    batch_size: int = 64,
+    optimizer: str = "adam",
+    learning_rate: float | None = None,
+    schedule: str = "cosine",
+    ramp: float = 0.4,
+    plain_mix: float | tuple[float, float] = 0.0,
+    weight_decay: float = 0.0,
+    attack_steps: int = 10,
+    validation: float = 0.0,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: Callable[[Progress], object] | None = None,
+    threads: int | None = None,
+) -> Network:
+    """Train a named architecture from scratch, or fine-tune a copy of a network.
+
+    `x` holds the samples, around which `eps`, `norm` and `clip` make a `Ball`; or it is such a region.
+    The radius grows from zero to `train_eps`, by default `eps`, over the share `ramp` of the steps.
+    Meanwhile the plain loss's share in the whole goes from the first of `plain_mix` to the last.
+    The share `validation` of the samples is held out, and measured at `eps` after each epoch.
+
+    A run resumes from `checkpoint` if that file exists. `progress` is called after every step.
+    The result depends on the seed, and neither on the threads nor on interruptions.
+    """
+    check_choice("optimizer", optimizer, LEARNING_RATES)
+    settings = Settings(
+        method=method,
+        epochs=epochs,
+        batch_size=batch_size,
+        optimizer=optimizer,
+        learning_rate=LEARNING_RATES[optimizer] if learning_rate is None else learning_rate,
+        schedule=schedule,
+        ramp=ramp,
+        plain_mix=plain_mix,  # type: ignore[arg-type]
+        weight_decay=weight_decay,
+        attack_steps=attack_steps,
+        validation=validation,
+        seed=seed,
+    )
+    if checkpoint is not None:
+        check_writable(Path(checkpoint))
+    if method == "standard" and eps is None and threat_of.dispatch(type(x)) is threat_of.dispatch(object):
+        eps = 0.0
+    threat = threat_of(x, eps=eps, norm=norm, clip=clip, train_eps=train_eps)
+    if not threat.x.size:
+        raise InputError("there are no samples to train on")
+    if isinstance(net, str):
+        classes = _class_count(labels, len(threat.x))
+        net = initialised(net, threat.x.shape[1:], classes, activation or "relu", settings.seed)
+    elif not isinstance(net, Network):
+        raise InputError(f"expected an architecture's name or a Network, not {type(net).__name__}")
+    elif activation is not None:
+        raise InputError("activation belongs to a named architecture; a network keeps its own")
+    run = Run(
+        net, threat, class_labels(labels, len(threat.x), net.output_size), settings, thread_count(threads)
+    )
+    return run.finish(None if checkpoint is None else Path(checkpoint), progress)
+
+
+def _class_count(labels: ArrayLike, samples: int) -> int:
+    classes = np.unique(class_labels(real_array("labels", labels), samples, MOST_CLASSES))
+    if len(classes) < 2:
+        raise InputError(f"every label is {classes[0]}, but a classifier needs at least two classes")
+    return int(classes[-1]) + 1
