@@ -11,13 +11,15 @@ using State = py::array_t<double, py::array::c_style>;
 template <class T>
 py::tuple evaluate(BatchLoss<T>& loss, const Array<std::int64_t>& labels, const HeldRegions* points,
                    const HeldRegions* regions, const std::string& method, double plain_share,
-                   double robust_share, std::optional<State> gradient) {
+                   double robust_share, const std::optional<Array<double>>& draws,
+                   std::optional<State> gradient) {
   for (const HeldRegions* held : {points, regions}) {
     require(held == nullptr || (held->regions.count == labels.size() &&
                                 held->regions.first.size == loss.graph().input_size()),
             "the samples do not fit the labels and the network's input");
   }
   require(!gradient || gradient->size() == loss.size(), "the gradient does not fit the parameters");
+  require(!draws || draws->size() == labels.size(), "the draws do not fit the samples");
   Array<double> plain_loss(points != nullptr ? labels.size() : 0);
   Array<double> robust_loss(regions != nullptr ? labels.size() : 0);
   Array<bool> correct(plain_loss.size());
@@ -28,6 +30,7 @@ py::tuple evaluate(BatchLoss<T>& loss, const Array<std::int64_t>& labels, const 
                     .effort = regions != nullptr ? effort_of(method) : Effort{},
                     .plain_share = plain_share,
                     .robust_share = robust_share,
+                    .draws = draws ? draws->data() : nullptr,
                     .plain_loss = plain_loss.mutable_data(),
                     .robust_loss = robust_loss.mutable_data(),
                     .correct = correct.mutable_data(),
@@ -52,7 +55,7 @@ void bind_loss(py::module_& module, const char* name) {
              without_gil([&](Control& /*control*/) { loss.set_parameters(view(parameters)); });
            })
       .def("evaluate", evaluate<T>, py::arg("labels"), py::arg("points"), py::arg("regions"),
-           py::arg("method"), py::arg("plain_share"), py::arg("robust_share"),
+           py::arg("method"), py::arg("plain_share"), py::arg("robust_share"), py::arg("draws"),
            py::arg("gradient").noconvert());
 }
 

@@ -155,6 +155,7 @@ class BatchLoss:
         method: str,
         plain_share: float,
         robust_share: float,
+        draws: _Floats | None,
         gradient: _Floats | None,
     ) -> tuple[_Floats, NDArray[np.bool_], _Floats, NDArray[np.bool_]]: ...
 

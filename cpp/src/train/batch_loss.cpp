@@ -15,6 +15,15 @@ int chunk_size(const Batch& batch) {
   return batch.effort.sweep_neurons ? 8 : 16;
 }
 
+// Late in a run most samples have almost no gradient, which still costs as much as any other. Below
+// this loss a sample's gradient is taken with a chance in proportion, and enlarged to make up for it.
+constexpr double kThinnedLoss = 0.1;
+
+double thinning_factor(double loss, double draw) {
+  const double chance = std::min(loss / kThinnedLoss, 1.0);
+  return draw < chance ? 1 / chance : 0;
+}
+
 }  // namespace
 
 template <class T>
@@ -99,8 +108,11 @@ void BatchLoss<T>::run_chunk(const Batch& batch, std::int64_t first, std::int64_
     const auto label = static_cast<int>(batch.labels[sample]);
     batch.robust_loss[sample] = worker.robust.evaluate(*batch.regions, sample, label, batch.effort);
     batch.certified[sample] = worker.robust.certified();
-    if (with_gradient && batch.robust_share != 0 && std::isfinite(batch.robust_loss[sample]))
-      worker.robust.add_gradient(batch.robust_share, worker.gradient);
+    const double loss = batch.robust_loss[sample];
+    const double share =
+        batch.robust_share * (batch.draws != nullptr ? thinning_factor(loss, batch.draws[sample]) : 1);
+    if (with_gradient && share != 0 && std::isfinite(loss))
+      worker.robust.add_gradient(share, worker.gradient);
   }
 }
 

@@ -20,6 +20,8 @@ struct Batch {
   const Regions* regions = nullptr;  // if null, there is no robust loss
   Effort effort;
   double plain_share = 0, robust_share = 0;
+  // If given, one number in [0, 1) per sample, with which the robust gradient is thinned without bias.
+  const double* draws = nullptr;
   // By sample.
   double *plain_loss = nullptr, *robust_loss = nullptr;
   bool *correct = nullptr, *certified = nullptr;

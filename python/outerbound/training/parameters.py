@@ -96,15 +96,19 @@ class Parameters:
         regions: _core.Regions | None,
         method: str,
         shares: tuple[float, float] | None = None,
+        draws: Floats | None = None,
     ) -> Losses:
         """The plain loss at `points` and the robust one over `regions`.
 
         `shares` weights the means of the two, and asks for the gradient, which the next call overwrites.
+        With `draws`, uniform in [0, 1), the robust gradient is a quicker, unbiased estimate.
         """
         if shares is None:
-            return Losses(*self.loss.evaluate(labels, points, regions, method, 0, 0, None), np.zeros(0))
+            return Losses(*self.loss.evaluate(labels, points, regions, method, 0, 0, None, None), np.zeros(0))
         plain_share, robust_share = (share / len(labels) for share in shares)
-        found = self.loss.evaluate(labels, points, regions, method, plain_share, robust_share, self._gradient)
+        found = self.loss.evaluate(
+            labels, points, regions, method, plain_share, robust_share, draws, self._gradient
+        )
         pairs = [(formula, self._gradient[span]) for formula, span in self._derived_arrays()]
         for name, part in pull_back(pairs).items():
             self._gradient[self._spans[name]] += part.ravel()

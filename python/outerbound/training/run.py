@@ -163,7 +163,10 @@ class Run:
             threat = self.threat
             bounded = method != "standard" and isinstance(threat, BallThreat)
             regions = threat.regions(batch, strength) if bounded else None  # type: ignore[attr-defined]
-            clean = found = evaluate(labels, points, regions, method, (mix, 1 - mix) if training else None)
+            draws = np.random.default_rng([self.settings.seed, 0, 1 + self.state.step]).random(len(batch))
+            clean = found = evaluate(
+                labels, points, regions, method, (mix, 1 - mix) if training else None, draws
+            )
             robust, safe = found.robust.sum(), found.certified if bounded else np.array(nan)
         loss = mix * float(clean.plain.sum()) + (1 - mix) * float(robust)
         return np.array(
