@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from outerbound.io.models import Model
+    from outerbound.training.run import Epoch
 
-__all__ = ["accuracy", "adversarial", "decisions", "polytopes"]
+__all__ = ["accuracy", "adversarial", "decisions", "polytopes", "training"]
 
 Floats = NDArray[np.float64]
 
@@ -159,6 +160,32 @@ def decisions(
     ax.scatter(points[:, 0], points[:, 1], c=colours[np.asarray(labels, int)], edgecolors="white", zorder=3)
     ax.legend(frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.07))
     return cast("Figure", ax.figure)
+
+
+def training(history: Sequence[Epoch]) -> Figure:
+    """The loss and the errors by epoch, from the `history` that `train` passes to `progress`."""
+    if not history:
+        raise InputError("training needs at least one finished epoch")
+    columns = dict(zip(history[0]._fields, np.array(history).T, strict=True))
+    figure = _figure(8.5, 3.4)
+    left, right = figure.subplots(1, 2, sharex=True)
+    left.plot(columns["epoch"], columns["loss"], ".-", color="0.15")
+    for name, colour in (("error", _COLOURS[1]), ("robust_error", _COLOURS[0])):
+        for column, style in ((name, ".-"), (f"validation_{name}", ".--")):
+            if not np.isnan(columns[column]).all():
+                right.plot(
+                    columns["epoch"],
+                    100 * columns[column],
+                    style,
+                    color=colour,
+                    label=column.replace("_", " "),
+                )
+    for ax, label in ((left, "loss"), (right, "error (%)")):
+        ax.set(xlabel="epoch", ylabel=label, ylim=(0, None))
+        ax.locator_params("x", integer=True)
+        ax.spines[["top", "right"]].set_visible(False)
+    right.legend(frameon=False)
+    return figure
 
 
 def _figure(width: float, height: float) -> Figure:

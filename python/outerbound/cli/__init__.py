@@ -17,6 +17,7 @@ COMMANDS: dict[str, str] = {
     "demo": "demo:demo",
     "info": "info:info",
     "certify": "certify:certify",
+    "train": "train:train",
     "merge": "merge:merge",
     "transfer": "transfer:transfer",
     "verify": "verify:verify",

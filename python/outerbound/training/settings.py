@@ -9,7 +9,7 @@ from outerbound.errors import InputError, check_choice
 
 LOSS_METHODS = ("ibp", "crown-ibp", "wong-kolter", "crown")
 TRAIN_METHODS = ("standard", "pgd", *LOSS_METHODS)
-LEARNING_RATES = {"adam": 2e-3, "sgd": 0.05}
+LEARNING_RATES = {"adam": 1e-3, "sgd": 0.05}
 SCHEDULES = ("cosine", "step", "constant")
 
 # A bound's gradient jumps when the radius first makes neurons unstable.
@@ -42,7 +42,7 @@ class Settings:
             raise InputError(f"plain_mix must be a number or (first, last), not {self.plain_mix!r}")
         # Plain Python numbers, so that a checkpoint can hold and compare them.
         vars(self).update(
-            epochs=whole_number("epochs", self.epochs, 1),
+            epochs=whole_number("epochs", self.epochs, 1, 10**6),
             batch_size=whole_number("batch_size", self.batch_size, 1),
             attack_steps=whole_number("attack_steps", self.attack_steps, 1),
             seed=whole_number("seed", self.seed, 0, 2**63 - 1),

@@ -1,13 +1,11 @@
 """The samples of a run, and what may be done to them."""
 
 from collections.abc import Callable
-from functools import singledispatch
 from typing import Any, Protocol
 
 import numpy as np
 
 from outerbound import _core
-from outerbound.arguments import norm_order, real_array
 from outerbound.errors import InputError
 from outerbound.graph.program import Floats, Indices
 from outerbound.regions import Ball, Samples, as_rows
@@ -49,22 +47,15 @@ class BallThreat:
         return {"eps": ball.eps, "train_eps": self._radii, "norm": f"{ball.norm:g}", "clip": clip}
 
 
-@singledispatch
-def threat_of(x: Any, *, eps: Any, norm: Any, clip: Any, train_eps: float | None) -> Threat:
-    """What `train` makes of its second argument. Other kinds of perturbation register here."""
-    if eps is None:
-        raise InputError("give eps, the radius to train for; only the method standard needs none")
-    return BallThreat(
-        Ball(real_array("x", x), eps, np.inf if norm is None else norm_order(norm), clip), train_eps
-    )
-
-
-@threat_of.register
-def _threat_of_ball(x: Ball, *, train_eps: float | None, **given: Any) -> Threat:
-    refuse_beside("a Ball", given)
+def threat_of(x: Any, method: str, *, train_eps: float | None, **ball: Any) -> Threat:
+    """What `train` makes of its second argument, and of the keywords of a `Ball` that are not None."""
+    given = {name: value for name, value in ball.items() if value is not None}
+    if not isinstance(x, Ball):
+        if "eps" not in given and method != "standard":
+            raise InputError("give eps, the radius to train for; only the method standard needs none")
+        return BallThreat(Ball(x, **{"eps": 0.0, **given}), train_eps)
+    if given:
+        raise InputError(
+            f"{next(iter(given))} cannot be given beside a {type(x).__name__}, which has its own"
+        )
     return BallThreat(x, train_eps)
-
-
-def refuse_beside(what: str, given: dict[str, Any]) -> None:
-    if names := [name for name, value in given.items() if value is not None]:
-        raise InputError(f"{names[0]} cannot be given beside {what}, which has its own size")

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from outerbound.arguments import class_labels, real_array, thread_count
+from outerbound.arguments import class_labels, thread_count
 from outerbound.errors import InputError, check_choice
 from outerbound.io.atomic import check_writable
 from outerbound.network import Network
+from outerbound.regions import Samples
 from outerbound.training.architectures import initialised
 from outerbound.training.run import Progress, Run
 from outerbound.training.settings import LEARNING_RATES, Settings
@@ -37,8 +38,8 @@ def train(
     optimizer: str = "adam",
     learning_rate: float | None = None,
     schedule: str = "cosine",
-    ramp: float = 0.4,
-    plain_mix: float | tuple[float, float] = 0.0,
+    ramp: float = 0.5,
+    plain_mix: float | tuple[float, float] | None = None,
     weight_decay: float = 0.0,
     attack_steps: int = 10,
     validation: float = 0.0,
@@ -50,13 +51,16 @@ def train(
 
     `x` holds the samples, around which `eps`, `norm` and `clip` make a `Ball`; or it is such a region.
     The radius grows from zero to `train_eps`, by default `eps`, over the share `ramp` of the steps.
-    Meanwhile the plain loss's share in the whole goes from the first of `plain_mix` to the last.
+    Meanwhile the plain loss's share in the whole goes from the first of `plain_mix` to the last: by
+    default from 1 to 0 for ibp and crown-ibp, while the other methods do without.
     The share `validation` of the samples is held out, and measured at `eps` after each epoch.
 
     A run resumes from `checkpoint` if that file exists. `progress` is called after every step.
     The result depends on the seed, and neither on the threads nor on interruptions.
     """
     check_choice("optimizer", optimizer, LEARNING_RATES)
+    # Intervals are so loose on fresh weights that their loss alone would kill most neurons.
+    usual_mix = (1.0, 0.0) if method in ("ibp", "crown-ibp") else (0.0, 0.0)
     settings = Settings(
         method=method,
         epochs=epochs,
@@ -65,7 +69,7 @@ def train(
         learning_rate=LEARNING_RATES[optimizer] if learning_rate is None else learning_rate,
         schedule=schedule,
         ramp=ramp,
-        plain_mix=plain_mix,  # type: ignore[arg-type]
+        plain_mix=usual_mix if plain_mix is None else plain_mix,  # type: ignore[arg-type]
         weight_decay=weight_decay,
         attack_steps=attack_steps,
         validation=validation,
@@ -73,26 +77,29 @@ def train(
     )
     if checkpoint is not None:
         check_writable(Path(checkpoint))
-    if method == "standard" and eps is None and threat_of.dispatch(type(x)) is threat_of.dispatch(object):
-        eps = 0.0
-    threat = threat_of(x, eps=eps, norm=norm, clip=clip, train_eps=train_eps)
+    threat = threat_of(x, method, eps=eps, norm=norm, clip=clip, train_eps=train_eps)
     if not threat.x.size:
         raise InputError("there are no samples to train on")
-    if isinstance(net, str):
-        classes = _class_count(labels, len(threat.x))
-        net = initialised(net, threat.x.shape[1:], classes, activation or "relu", settings.seed)
-    elif not isinstance(net, Network):
-        raise InputError(f"expected an architecture's name or a Network, not {type(net).__name__}")
-    elif activation is not None:
-        raise InputError("activation belongs to a named architecture; a network keeps its own")
+    net = first_network(net, threat.x, labels, activation, settings.seed)
     run = Run(
         net, threat, class_labels(labels, len(threat.x), net.output_size), settings, thread_count(threads)
     )
     return run.finish(None if checkpoint is None else Path(checkpoint), progress)
 
 
+def first_network(net: object, x: Samples, labels: ArrayLike, activation: str | None, seed: int) -> Network:
+    """The network itself, or a fresh one of that name which fits the samples and labels."""
+    if isinstance(net, str):
+        return initialised(net, x.shape[1:], _class_count(labels, len(x)), activation or "relu", seed)
+    if not isinstance(net, Network):
+        raise InputError(f"expected an architecture's name or a Network, not {type(net).__name__}")
+    if activation is not None:
+        raise InputError("activation belongs to a named architecture; a network keeps its own")
+    return net
+
+
 def _class_count(labels: ArrayLike, samples: int) -> int:
-    classes = np.unique(class_labels(real_array("labels", labels), samples, MOST_CLASSES))
+    classes = np.unique(class_labels(labels, samples, MOST_CLASSES))
     if len(classes) < 2:
         raise InputError(f"every label is {classes[0]}, but a classifier needs at least two classes")
     return int(classes[-1]) + 1

@@ -1,0 +1,187 @@
+"""`outerbound train`."""
+
+import contextlib
+import inspect
+import json
+import math
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import outerbound as ob
+from outerbound.cli import options
+from outerbound.cli.display import progress, show_facts
+from outerbound.cli.exports import check_picture, save_picture
+from outerbound.cli.running import stopping_cleanly
+from outerbound.errors import InputError
+from outerbound.io.atomic import check_writable, replacing
+from outerbound.io.data import read_data
+from outerbound.training.architectures import ACTIVATIONS, ARCHITECTURES, is_architecture
+from outerbound.training.run import Epoch, Progress
+from outerbound.training.settings import LEARNING_RATES, SCHEDULES, TRAIN_METHODS
+from outerbound.training.trainer import first_network
+
+
+def _setting(name: str, kind: Any, help: str, metavar: str | None = None) -> Callable[[Any], Any]:
+    """An option for the keyword of `ob.train` that has the same name, with the same default."""
+    default = inspect.signature(ob.train).parameters[name.replace("-", "_")].default
+    return click.option(f"--{name}", type=kind, default=default, metavar=metavar, help=help)
+
+
+_COUNT = click.IntRange(min=1)
+_AMOUNT = options.Number(0)
+
+
+@click.command(short_help="Train a network that can be certified.")
+@click.argument("source", metavar="DATA")
+@click.option(
+    "--arch",
+    default="conv-small",
+    metavar="NAME_OR_ONNX",
+    help=f"{', '.join(ARCHITECTURES)}, or an ONNX model to fine-tune.",
+)
+@_setting("activation", click.Choice(list(ACTIVATIONS)), "Of a named architecture.  [default: relu]")
+@_setting("method", click.Choice(TRAIN_METHODS), "The loss: plain, under attack, or a bound.")
+@_setting("eps", options.RADIUS, "The radius to be robust at, such as 0.1 or 2/255.", "E")
+@_setting("train-eps", options.RADIUS, "The radius to train at.  [default: --eps]", "E")
+@options.norm
+@options.clip
+@options.mean
+@options.std
+@options.data("train")
+@_setting("epochs", _COUNT, "Passes over the data.", "N")
+@_setting("batch-size", _COUNT, "Samples in a step.", "N")
+@_setting("optimizer", click.Choice(list(LEARNING_RATES)), "SGD has momentum 0.9.")
+@_setting("learning-rate", _AMOUNT, "At the start.  [default: 0.001 for adam, 0.05 for sgd]")
+@_setting("schedule", click.Choice(SCHEDULES), "How the learning rate falls.")
+@_setting("ramp", _AMOUNT, "The share of the steps over which the radius grows from zero.")
+@_setting(
+    "plain-mix",
+    options.Numbers(_AMOUNT),
+    "The plain loss's share, before and after the ramp.  [default: 1,0 for ibp and crown-ibp, else 0]",
+    "FIRST[,LAST]",
+)
+@_setting("weight-decay", _AMOUNT, "Each step shrinks the weights by this times the learning rate.")
+@_setting("attack-steps", _COUNT, "Of the method pgd.", "N")
+@_setting("validation", _AMOUNT, "The share of the samples to hold out and measure after each epoch.")
+@options.seed
+@options.threads
+@click.option("--out", type=options.OUTPUT_FILE, required=True, help="Write the ONNX model here.")
+@click.option(
+    "--checkpoint",
+    type=options.OUTPUT_FILE,
+    help="Resume from this file, and keep it.  [default: OUT.checkpoint, removed at the end]",
+)
+@click.option("--log", type=options.OUTPUT_FILE, help="Keep a CSV file with a row for each epoch.")
+@click.option("--plot", type=options.OUTPUT_FILE, help="Draw the loss and the errors (.png, .pdf, .svg).")
+@options.as_json
+def train(
+    source: str,
+    arch: str,
+    out: Path,
+    checkpoint: Path | None,
+    log: Path | None,
+    plot: Path | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Train a classifier on DATA, and write it as ONNX. The same command continues a killed run.
+
+    DATA is an .npz with x and y, an .npy, IDX or CSV file, a data set's folder, or mnist,
+    fashion-mnist, cifar10 or svhn. Radii and --clip are in the units of the data after --scale.
+    --mean and --std become part of the model, so do not give them again to certify it.
+    """
+    kept_in = checkpoint or out.with_name(f"{out.name}.checkpoint")
+    _check_outputs([out, kept_in, log, plot], [Path(source), given["labels"], Path(arch)])
+    if plot:
+        check_picture(plot)
+    if given["plain_mix"] and len(given["plain_mix"]) == 1:
+        given["plain_mix"] *= 2
+    with stopping_cleanly(f"the same command continues from {kept_in}"), contextlib.ExitStack() as stack:
+        net, x, labels = _prepare(source, arch, given)
+        reporter = _Reporter(stack, given["method"], given["epochs"], log)
+        net = ob.train(net, x, labels, checkpoint=kept_in, progress=reporter, **given)
+        net.save(out)
+        if plot:
+            from outerbound import plot as pictures
+
+            save_picture(pictures.training(reporter.history), plot)
+        if checkpoint is None:
+            kept_in.unlink()
+    last = reporter.history[-1]
+    if as_json:
+        measured = {name: None if math.isnan(value) else value for name, value in last._asdict().items()}
+        click.echo(json.dumps({"model": str(out), "samples": len(x), "method": given["method"], **measured}))
+        return
+    show_facts({"model": str(out), "last epoch": reporter.describe(last), "time": f"{last.seconds:.1f} s"})
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    taken = {path.resolve() for path in inputs if path and path.is_file()}
+    for path in filter(None, outputs):
+        check_writable(path)
+        if path.resolve() in taken:
+            raise InputError(f"{path} is named twice, and would be overwritten")
+        taken.add(path.resolve())
+
+
+def _prepare(source: str, arch: str, given: dict[str, Any]) -> tuple[ob.Network, Any, Any]:
+    """The first network, the samples and their labels. Takes its own options out of `given`."""
+    keywords = {name: given.pop(name) for name in ("labels", "scale", "split", "label_column", "count")}
+    start: str | ob.Network = arch
+    if not is_architecture(arch):
+        if not Path(arch).exists():
+            raise InputError(f"--arch {arch} is neither a file nor one of {', '.join(ARCHITECTURES)}")
+        start = ob.load(arch)
+        keywords |= {"input_shape": start.input_shape, "classes": start.output_size}
+    data = read_data(source, **keywords)
+    labels = data.labels()
+    with np.errstate(over="ignore"):
+        x = np.divide(data.x, data.scale, dtype=np.float32, order="C")
+    net = first_network(start, x, labels, given.pop("activation"), given["seed"])
+    mean, std = given.pop("mean"), given.pop("std")
+    if mean or std:
+        net = net.normalized(mean or 0.0, std or 1.0)
+    if given["clip"]:
+        # Rounded as the samples were, so that those at an end stay inside.
+        given["clip"] = tuple(np.float32(end) for end in given["clip"])
+    return net, x, labels
+
+
+class _Reporter:
+    """A line and a row of the log for each epoch, and a bar for the steps."""
+
+    def __init__(self, stack: contextlib.ExitStack, method: str, epochs: int, log: Path | None) -> None:
+        self.stack, self.epochs, self.log = stack, epochs, log
+        self.robust_name = "PGD error" if method == "pgd" else "certified error"
+        self.advance: Callable[[int], None] | None = None
+        self.history: tuple[Epoch, ...] = ()
+
+    def __call__(self, report: Progress) -> None:
+        if self.advance is None:
+            self.advance = self.stack.enter_context(progress("training", report.steps, report.step - 1))
+        self.advance(1)
+        if len(report.history) == len(self.history):
+            return
+        for epoch in report.history[len(self.history) :]:
+            place = f"epoch {epoch.epoch:{len(str(self.epochs))}}/{self.epochs}"
+            # Through sys.stderr, which the bar replaces in order to stay below such lines.
+            print(f"{place}  {self.describe(epoch)}  {epoch.seconds:.0f} s", file=sys.stderr, flush=True)
+        self.history = report.history
+        if self.log:
+            with replacing(self.log) as temporary:
+                np.savetxt(temporary, self.history, "%.6g", ",", header=",".join(Epoch._fields), comments="")
+
+    def describe(self, epoch: Epoch) -> str:
+        errors = {
+            "error": epoch.error,
+            self.robust_name: epoch.robust_error,
+            "validation error": epoch.validation_error,
+            f"validation {self.robust_name}": epoch.validation_robust_error,
+        }
+        shown = (f"{name} {share:.2%}" for name, share in errors.items() if not math.isnan(share))
+        return "  ".join([f"loss {epoch.loss:.4f}", *shown])
