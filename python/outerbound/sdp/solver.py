@@ -140,11 +140,13 @@ def _first_point(dual: Dual, boxed: Floats) -> Point | None:
     if best is None:
         return None
     balls = np.arange(len(best.multipliers)) < dual.balls
-    everything = np.ones_like(balls)
-    for chosen in [everything, balls, everything, ~balls] * 2 if dual.balls else [everything]:
+    # Powers of the factor for the balls and for the rest. Which pair keeps K definite depends on the program.
+    for powers in [(1, 1), (1, 0), (1, 1), (-1, 1), (0, 1)] * 2 if dual.balls else [(1, 1)]:
         for factor in (2.0, 0.5):
             for _ in range(100):
-                trial = dual.maximise(best.multipliers * np.where(chosen, factor, 1), 1e-30, best.boxed, 2)
+                trial = dual.maximise(
+                    best.multipliers * factor ** np.where(balls, *powers), 1e-30, best.boxed, 2
+                )
                 if trial is None or trial.value >= best.value - 1e-3 * abs(best.value - constant):
                     break
                 best = trial
