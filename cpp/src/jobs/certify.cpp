@@ -46,6 +46,32 @@ bool rounding_may_have_decided(const Worker<float>& worker, const Sample& sample
   return open;
 }
 
+// After overflow nothing is known, not even that the prediction is wrong.
+bool may_be_correct(std::span<const double> y, std::int64_t label) {
+  return std::ranges::max_element(y) - y.begin() == label ||
+         !std::ranges::all_of(y, [](double value) { return std::isfinite(value); });
+}
+
+// Rounding the centre, the weights or the sums to float32 can change a prediction, so it takes float64 to
+// call one wrong.
+std::vector<double> logits_at_centres(const Graph& graph, const Regions& regions, const JobOptions& options,
+                                      Control& control, const std::int64_t* labels) {
+  const int classes = graph.output_size();
+  std::vector<double> logits(regions.count * classes);
+  std::vector<std::int64_t> doubted;
+  if (!options.in_double) {
+    evaluate_all<float>(graph, regions, options.threads, control, logits.data());
+    doubted.reserve(regions.count);
+    for (std::int64_t index = 0; index < regions.count; ++index) {
+      if (!may_be_correct(std::span(logits).subspan(index * classes, classes), labels[index]))
+        doubted.push_back(index);
+    }
+    if (doubted.empty()) return logits;
+  }
+  evaluate_all<double>(graph, regions, options.threads, control, logits.data(), doubted);
+  return logits;
+}
+
 }  // namespace
 
 void certify_all(const Graph& graph, const Regions& regions, const JobOptions& options, Control& control,
@@ -55,17 +81,13 @@ void certify_all(const Graph& graph, const Regions& regions, const JobOptions& o
   require(std::all_of(job.labels, job.labels + regions.count,
                       [&](std::int64_t y) { return y >= 0 && y < classes; }),
           "a label is out of range");
-  std::vector<double> logits(regions.count * classes);
-  options.in_double ? evaluate_all<double>(graph, regions, options.threads, control, logits.data())
-                    : evaluate_all<float>(graph, regions, options.threads, control, logits.data());
+  const std::vector<double> logits = logits_at_centres(graph, regions, options, control, job.labels);
 
   for_each_sample(graph, regions, options, control, [&](std::int64_t index, Workers& workers) {
     const double began = seconds_now();
     const auto label = static_cast<int>(job.labels[index]);
     const std::span<const double> y = std::span(logits).subspan(index * classes, classes);
-    // After overflow at the centre nothing is known, not even that the prediction is wrong.
-    const bool correct = std::ranges::max_element(y) - y.begin() == label ||
-                         !std::ranges::all_of(y, [](double value) { return std::isfinite(value); });
+    const bool correct = may_be_correct(y, label);
     const Sample sample{index, label, y, correct, Deadline(options.seconds_per_sample)};
     const std::span<double> margins(job.margins + index * (classes - 1), classes - 1);
     std::ranges::fill(margins, -kInfinity);

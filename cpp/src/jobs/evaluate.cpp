@@ -10,44 +10,48 @@
 namespace outerbound {
 
 template <class T>
-void evaluate_all(const Graph& graph, const Regions& regions, int threads, Control& control,
-                  double* outputs) {
+void evaluate_all(const Graph& graph, const Regions& regions, int threads, Control& control, double* outputs,
+                  std::span<const std::int64_t> only) {
   require(regions.first.size == graph.input_size(), "the samples do not fit the network's input");
   // Two vectors keep the kernels busy; a large network gets one, for memory's sake.
   const int block = kernels<T>().vector_lanes * (graph.neuron_count() < 1e5 ? 2 : 1);
   const int inputs = graph.input_size();
   std::vector<std::unique_ptr<Evaluator<T>>> evaluators(threads);
   std::vector<std::vector<double>> corners(threads);
-  parallel_for((regions.count + block - 1) / block, threads, control, [&](std::int64_t index, int thread) {
+  const std::int64_t count = only.empty() ? regions.count : std::ssize(only);
+  const auto sample_at = [&](std::int64_t place) { return only.empty() ? place : only[place]; };
+  parallel_for((count + block - 1) / block, threads, control, [&](std::int64_t index, int thread) {
     if (!evaluators[thread]) evaluators[thread] = std::make_unique<Evaluator<T>>(graph, graph.weights<T>());
     Evaluator<T>& evaluator = *evaluators[thread];
     const std::int64_t first = index * block;
-    const int points = static_cast<int>(std::min<std::int64_t>(block, regions.count - first));
+    const int points = static_cast<int>(std::min<std::int64_t>(block, count - first));
     evaluator.begin(points);
     const int lanes = evaluator.lanes();
     for (int lane = 0; lane < points; ++lane) {
       T* const x = evaluator.values(0) + lane;
       if (regions.second.data == nullptr) {
-        regions.first.read(first + lane, x, lanes);
+        regions.first.read(sample_at(first + lane), x, lanes);
         continue;
       }
       corners[thread].resize(offset(2, inputs));
       double* const lower = corners[thread].data();
       double* const upper = lower + inputs;
-      regions.first.read(first + lane, lower);
-      regions.second.read(first + lane, upper);
+      regions.first.read(sample_at(first + lane), lower);
+      regions.second.read(sample_at(first + lane), upper);
       for (int i = 0; i < inputs; ++i) x[offset(i, lanes)] = static_cast<T>(lower[i] / 2 + upper[i] / 2);
     }
     evaluator.forward();
     const T* const y = evaluator.values(graph.last());
     for (int lane = 0; lane < points; ++lane) {
-      double* const row = outputs + (first + lane) * graph.output_size();
+      double* const row = outputs + sample_at(first + lane) * graph.output_size();
       for (int j = 0; j < graph.output_size(); ++j) row[j] = y[offset(j, lanes) + lane];
     }
   });
 }
 
-template void evaluate_all<float>(const Graph&, const Regions&, int, Control&, double*);
-template void evaluate_all<double>(const Graph&, const Regions&, int, Control&, double*);
+template void evaluate_all<float>(const Graph&, const Regions&, int, Control&, double*,
+                                  std::span<const std::int64_t>);
+template void evaluate_all<double>(const Graph&, const Regions&, int, Control&, double*,
+                                   std::span<const std::int64_t>);
 
 }  // namespace outerbound

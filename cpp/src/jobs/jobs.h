@@ -20,9 +20,11 @@ struct JobOptions {
   LpSolver solver;
 };
 
-// The network at each region's centre, as (sample, output).
+// The network at each region's centre, as (sample, output). If `only` lists any samples, the others' rows
+// stay as they are.
 template <class T>
-void evaluate_all(const Graph& graph, const Regions& regions, int threads, Control& control, double* outputs);
+void evaluate_all(const Graph& graph, const Regions& regions, int threads, Control& control, double* outputs,
+                  std::span<const std::int64_t> only = {});
 
 struct BoundsJob {
   const double* spec = nullptr;  // ([sample,] row, output); null for the outputs themselves
