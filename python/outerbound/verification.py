@@ -26,6 +26,8 @@ from outerbound.searching import search
 # Seconds for each of several boxes in the first pass, and how much longer each later pass is.
 FIRST_PASS = 0.2
 PASS_GROWTH = 4
+# Without a timeout the passes are planned for this many seconds, since only a search with no limit gives up.
+HORIZON = 60.0
 
 
 def verify(
@@ -108,9 +110,8 @@ def _share_time(query: _Query, tasks: list[_Task], deadline: float) -> None:
     """
     share = FIRST_PASS
     while tasks:
-        is_last = len(tasks) == 1 or (
-            share > FIRST_PASS and 3 * share * len(tasks) > deadline - time.monotonic()
-        )
+        left = HORIZON if deadline == math.inf else deadline - time.monotonic()
+        is_last = len(tasks) == 1 or (share > FIRST_PASS and 3 * share * len(tasks) > left)
         for task in tasks:
             now = time.monotonic()
             if now >= deadline:

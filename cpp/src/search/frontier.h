@@ -42,6 +42,7 @@ class Frontier {
   }
 
   bool empty() const { return heap_.empty() && stack_.empty(); }
+  bool has_abandoned() const { return abandoned_ < kGoal; }
   int size() const { return count_of(heap_) + count_of(stack_); }
 
   // The least bound of any domain, which is kGoal once all are closed.

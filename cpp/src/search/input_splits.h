@@ -22,6 +22,7 @@ class InputSplits {
 
   void run(Deadline until);
   bool exhausted() const { return frontier_.empty(); }
+  bool can_prove() const { return !frontier_.has_abandoned(); }
   double bound() const { return frontier_.bound(); }
 
  private:

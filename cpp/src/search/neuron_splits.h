@@ -19,6 +19,7 @@ class NeuronSplits {
 
   void run(Deadline until);
   bool exhausted() const { return frontier_.empty(); }
+  bool can_prove() const { return !frontier_.has_abandoned(); }
   double bound() const { return frontier_.bound(); }
   int open_domains() const { return frontier_.size(); }
 

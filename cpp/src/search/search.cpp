@@ -18,6 +18,8 @@ constexpr int kSomeInputs = 40;
 // Slices of time, in seconds. After the first, the search is judged by its progress.
 constexpr double kPatience = 0.3;
 constexpr double kLongestSlice = 4;
+// What the enclosures of sigmoid and tanh may add to a sweep's own rounding term.
+constexpr double kLineRounding = 1e-11;
 
 void check(const Problem& problem) {
   require(count_of(problem.region.lower) == problem.graph.input_size(),
@@ -64,11 +66,13 @@ class Schedule {
     }
     for (double slice = 0.05; !finished() && (inputs_ || neurons_);
          slice = std::min(2 * slice, kLongestSlice)) {
+      const double at_start = bound_;
       advance(inputs_, slice);
       const double before = neurons_ ? neurons_->bound() : -kInfinity;
       const double domains_per_second = advance(neurons_, slice);
       const Deadline attacks(slice * (slice < 1 ? 0.15 : 0.03));
       while (!finished() && !attacks.passed()) attack(100, hunt_.limits.threads);
+      if (slice > kPatience && !finished() && would_never_end(at_start)) break;
       if (!neurons_ || finished()) continue;
       if (kSingle && slice > kPatience && stalled_by_rounding(before)) break;
       if (slice > kPatience) consider_tightening(domains_per_second);
@@ -109,6 +113,15 @@ class Schedule {
   bool stalled_by_rounding(double bound_before) const {
     const double bound = neurons_->bound();
     return bound < 0.9 * bound_before && -bound < 2 * std::ranges::max(bounds_.rounding);
+  }
+
+  // At a tie, or after overflow, no proof can come and splitting has no end. The time that a caller grants
+  // is spent looking for a witness, but without a limit the search has to give up by itself.
+  bool would_never_end(double bound_before) const {
+    if (hunt_.deadline.remaining() < kInfinity || bound_ > 0.9 * bound_before) return false;
+    const bool can_prove = (inputs_ && inputs_->can_prove()) || (neurons_ && neurons_->can_prove());
+    const bool at_tie = -bound_ < 2 * std::ranges::max(bounds_.rounding) + kLineRounding;
+    return !can_prove || at_tie || bound_ == -kInfinity;
   }
 
   void attack(int steps, int blocks) {
