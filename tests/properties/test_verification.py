@@ -61,10 +61,6 @@ def least_excess(layers, lower, upper, rows, constraints):
     return result.fun
 
 
-# The search is slow to prove these. It may run out of time on them, but must not be wrong.
-HARD_SEEDS = (10, 13, 15, 16, 17, 43)
-
-
 @pytest.mark.parametrize("seed", range(48))
 def test_verdicts_agree_with_a_milp(seed, monkeypatch):
     rng = np.random.default_rng(seed)
@@ -86,9 +82,9 @@ def test_verdicts_agree_with_a_milp(seed, monkeypatch):
     least = np.array([least_excess(wide, lower, upper, rows, constraints) for rows in matrices])
     net, gap = network(*layers), 2e-3
     prop = ob.Property(lower, upper, zip(matrices, least - gap, strict=True), constraints)
-    safe = ob.verify(net, prop, 0.3 if seed in HARD_SEEDS else 30)
-    assert safe.status == "unsat" or (safe.status == "timeout" and seed in HARD_SEEDS)
-    assert safe.bound <= gap + 1e-5 and (safe.bound >= 0) == (safe.status == "unsat")
+    safe = ob.verify(net, prop, 120)
+    assert safe.status == "unsat"
+    assert 0 <= safe.bound <= gap + 1e-5
 
     ends = least - gap
     ends[-1] += 2 * gap

@@ -3,35 +3,13 @@
 #include <numeric>
 
 #include "search/falsifier.h"
+#include "search/planes.h"
 #include "search/sensitivity.h"
 
 namespace outerbound {
 namespace {
 
 constexpr Effort kPerDomain{.output_steps = 4};
-
-// Shrinks the free inputs' box to where slopes . x + intercept <= kGoal is possible.
-// Returns false if that is nowhere. `region` holds the other inputs' ends.
-bool clip(std::span<const double> slopes, double intercept, std::span<const int> free, Region& region) {
-  double least = intercept;
-  double size = std::abs(intercept) + kGoal;
-  for (int i = 0; i < count_of(slopes); ++i) {
-    const double term = slopes[i] * (slopes[i] > 0 ? region.lower[i] : region.upper[i]);
-    least += term;
-    size += std::abs(term);
-  }
-  const double room = step_up(gamma<double>(count_of(slopes) + 8.0) * size + 2 * kGoal - least);
-  if (!std::isfinite(room)) return true;
-  if (room < 0) return false;
-  for (const int i : free) {
-    const double reach = step_up(room / std::abs(slopes[i]));
-    if (slopes[i] > 0)
-      region.upper[i] = std::min(region.upper[i], above<double>(step_up(region.lower[i] + reach)));
-    if (slopes[i] < 0)
-      region.lower[i] = std::max(region.lower[i], below<double>(step_down(region.upper[i] - reach)));
-  }
-  return true;
-}
 
 }  // namespace
 
@@ -141,11 +119,7 @@ class InputSplits::Splitter {
       const int best = best_row(clause);
       if (bounds_.lower[best] > kGoal) return true;
       set_box(clipped_, node.box);
-      for (int round = 0; round < std::min(count_of(problem_.clauses[clause]), 3); ++round) {
-        for (const int row : problem_.clauses[clause]) {
-          if (!clip(plane(row), bounds_.intercepts[row], owner_.free_, clipped_)) return true;
-        }
-      }
+      if (!clip_to(clause)) return true;
       for (int f = 0; f < count_of(hull_); ++f) {
         hull_[f].lower = std::min(hull_[f].lower, clipped_.lower[owner_.free_[f]]);
         hull_[f].upper = std::max(hull_[f].upper, clipped_.upper[owner_.free_[f]]);
@@ -156,6 +130,18 @@ class InputSplits::Splitter {
     node.box = hull_;
     if (weakest >= 0) node.bound = std::max(node.bound, bounds_.lower[weakest]);
     return weakest;
+  }
+
+  // Returns false if the clause's planes leave nothing of the box.
+  bool clip_to(int clause) {
+    planes_.clear();
+    for (const int row : problem_.clauses[clause]) {
+      if (bounds_.intercepts[row] > -kInfinity) planes_.push_back({plane(row), bounds_.intercepts[row]});
+    }
+    const auto leaves_some = [&](const Plane& one) { return clip(one, owner_.free_, clipped_); };
+    if (!std::ranges::all_of(planes_, leaves_some)) return false;
+    return planes_.size() < 2 || (leaves_some(mixer_.mix(planes_, owner_.free_, clipped_)) &&
+                                  std::ranges::all_of(planes_, leaves_some));
   }
 
   int best_row(int clause) const {
@@ -209,6 +195,8 @@ class InputSplits::Splitter {
   Sensitivity sensitivity_;
   RowBounds bounds_;
   Region clipped_;
+  PlaneMixer mixer_;
+  std::vector<Plane> planes_;
   std::vector<int> rows_;
   std::vector<Range> hull_;
 };

@@ -12,7 +12,8 @@
 namespace outerbound {
 namespace {
 
-// Up to the first count only inputs are split, and up to the second the two strategies take turns.
+// Up to the first count of free inputs, neurons are split only when inputs are slow to succeed, and
+// for a small share of the time. Beyond the second, inputs are not split.
 constexpr int kFewInputs = 10;
 constexpr int kSomeInputs = 40;
 // Slices of time, in seconds. After the first, the search is judged by its progress.
@@ -60,20 +61,23 @@ class Schedule {
     if (finished() || (kSingle && rounding_dominates())) return bound_;
     const int free = problem_.region.is_box() ? count_of(free_inputs(problem_.region)) : kSomeInputs + 1;
     if (free <= kSomeInputs) inputs_.emplace(hunt_, open_, bound_);
-    if (free > kFewInputs) {
-      bound_root(kAlphaCrown);
-      restart_neuron_splits();
-    }
-    for (double slice = 0.05; !finished() && (inputs_ || neurons_);
+    bool neurons_begun = false;
+    for (double slice = 0.05; !finished() && (inputs_ || neurons_ || (!neurons_begun && free > kSomeInputs));
          slice = std::min(2 * slice, kLongestSlice)) {
       const double at_start = bound_;
       advance(inputs_, slice);
+      const bool inputs_lead = inputs_ && free <= kFewInputs;
+      if (!neurons_begun && !finished() && (free > kFewInputs || (inputs_ && slice > kPatience))) {
+        neurons_begun = true;
+        bound_root(kAlphaCrown);
+        restart_neuron_splits();
+      }
       const double before = neurons_ ? neurons_->bound() : -kInfinity;
-      const double domains_per_second = advance(neurons_, slice);
+      const double domains_per_second = advance(neurons_, inputs_lead ? slice / 4 : slice);
       const Deadline attacks(slice * (slice < 1 ? 0.15 : 0.03));
       while (!finished() && !attacks.passed()) attack(100, hunt_.limits.threads);
       if (slice > kPatience && !finished() && would_never_end(at_start)) break;
-      if (!neurons_ || finished()) continue;
+      if (!neurons_ || inputs_lead || finished()) continue;
       if (kSingle && slice > kPatience && stalled_by_rounding(before)) break;
       if (slice > kPatience) consider_tightening(domains_per_second);
     }

@@ -1,0 +1,87 @@
+#include "search/planes.h"
+
+#include <algorithm>
+
+#include "search/hunt.h"
+
+namespace outerbound {
+namespace {
+
+constexpr int kRounds = 3;
+
+// The minimum over the box of (1 - share) a + share b, in plain floating point.
+double least_of_blend(const Plane& a, const Plane& b, double share, const Region& box) {
+  double least = (1 - share) * a.intercept + share * b.intercept;
+  for (int i = 0; i < count_of(a.slopes); ++i) {
+    const double slope = (1 - share) * a.slopes[i] + share * b.slopes[i];
+    least += slope * (slope > 0 ? box.lower[i] : box.upper[i]);
+  }
+  return least;
+}
+
+// That minimum is concave in the share, and bends only where a slope changes sign.
+double best_share(const Plane& a, const Plane& b, std::span<const int> free, const Region& box) {
+  double best = 0;
+  double highest = least_of_blend(a, b, 0, box);
+  const auto consider = [&](double share) {
+    const double least = least_of_blend(a, b, share, box);
+    if (!(least > highest)) return;
+    highest = least;
+    best = share;
+  };
+  consider(1);
+  for (const int i : free) {
+    if (a.slopes[i] * b.slopes[i] < 0) consider(a.slopes[i] / (a.slopes[i] - b.slopes[i]));
+  }
+  return best;
+}
+
+}  // namespace
+
+bool clip(const Plane& plane, std::span<const int> free, Region& box) {
+  const auto [slopes, intercept] = plane;
+  double least = intercept;
+  double size = std::abs(intercept) + kGoal;
+  for (int i = 0; i < count_of(slopes); ++i) {
+    const double term = slopes[i] * (slopes[i] > 0 ? box.lower[i] : box.upper[i]);
+    least += term;
+    size += std::abs(term);
+  }
+  const double room = step_up(gamma<double>(count_of(slopes) + 8.0) * size + 2 * kGoal - least);
+  if (!std::isfinite(room)) return true;
+  if (room < 0) return false;
+  for (const int i : free) {
+    const double reach = step_up(room / std::abs(slopes[i]));
+    if (slopes[i] > 0) box.upper[i] = std::min(box.upper[i], above<double>(step_up(box.lower[i] + reach)));
+    if (slopes[i] < 0) box.lower[i] = std::max(box.lower[i], below<double>(step_down(box.upper[i] - reach)));
+  }
+  return true;
+}
+
+Plane PlaneMixer::mix(std::span<const Plane> planes, std::span<const int> free, const Region& box) {
+  slopes_.assign(planes.front().slopes.begin(), planes.front().slopes.end());
+  Plane mixed{slopes_, planes.front().intercept};
+  for (int round = 0; round < kRounds; ++round) {
+    bool moved = false;
+    for (const Plane& plane : planes) {
+      // A multiple of 2^-30, so that the two shares sum to exactly 1.
+      const double share = std::round(best_share(mixed, plane, free, box) * 0x1p30) * 0x1p-30;
+      if (share == 0) continue;
+      moved = true;
+      double size = std::abs(mixed.intercept) + std::abs(plane.intercept);
+      double underflow = kTiny<double>;
+      for (int i = 0; i < count_of(slopes_); ++i) {
+        const double magnitude = std::max(-box.lower[i], box.upper[i]);
+        size += (std::abs(slopes_[i]) + std::abs(plane.slopes[i])) * magnitude;
+        underflow += kTiny<double> * magnitude;
+        slopes_[i] = (1 - share) * slopes_[i] + share * plane.slopes[i];
+      }
+      const double blend = (1 - share) * mixed.intercept + share * plane.intercept;
+      mixed.intercept = below<double>(blend - (gamma<double>(8) * size + underflow));
+    }
+    if (!moved) break;
+  }
+  return mixed;
+}
+
+}  // namespace outerbound

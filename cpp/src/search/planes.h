@@ -1,0 +1,30 @@
+// What the planes under a clause's rows say about a box. An unsafe input needs every plane <= kGoal.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "bounds/region.h"
+
+namespace outerbound {
+
+struct Plane {
+  std::span<const double> slopes;
+  double intercept;
+};
+
+// Shrinks the box, along its free inputs, to where the plane allows. Returns false if that is nowhere.
+bool clip(const Plane& plane, std::span<const int> free, Region& box);
+
+// Rows that each fail somewhere may still never fail together, which only a mix of them shows.
+class PlaneMixer {
+ public:
+  // A plane under the greatest of the given ones on the box, whose minimum is about as high as can be.
+  // It lasts until the next call.
+  Plane mix(std::span<const Plane> planes, std::span<const int> free, const Region& box);
+
+ private:
+  std::vector<double> slopes_;
+};
+
+}  // namespace outerbound
