@@ -1,5 +1,9 @@
 """Rigorous bounds on what a neural network can do when its input is perturbed."""
 
+from outerbound import launch  # noqa: F401
+
+# isort: split
+
 from outerbound import equilibrium_queries  # noqa: F401 (registers MonDEQ with the compute calls)
 from outerbound.attacks import attack
 from outerbound.bounding import bounds

@@ -10,6 +10,7 @@ import click
 
 from outerbound import __version__
 from outerbound.errors import Error
+from outerbound.launch import IMPORTED_AT
 
 # Name -> "module:attribute" within this package, in the order of the help page. A module is
 # imported only when its command runs, so that no command pays for another's libraries.
@@ -80,10 +81,10 @@ def describe(error: BaseException) -> str:
     return printable(" ".join(text.split()))
 
 
-def run(arguments: Sequence[str] | None = None) -> int:
-    """Run the command line and return its exit status."""
+def run(arguments: Sequence[str] | None = None, began: float | None = None) -> int:
+    """Run the command line and return its exit status. Time limits count from `began`, if given."""
     try:
-        status = outerbound.main(arguments, prog_name="outerbound", standalone_mode=False)
+        status = outerbound.main(arguments, prog_name="outerbound", standalone_mode=False, obj=began)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return BAD_INPUT
@@ -97,4 +98,4 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
-    sys.exit(run())
+    sys.exit(run(began=IMPORTED_AT))

@@ -108,10 +108,9 @@ def verify(
 
     The answer is unsat (the property holds), sat with a counterexample, timeout or unknown.
     """
-    if timeout is not None:
-        # Starting Python and importing count too. The cap is for a caller that has long been running.
-        timeout = max(timeout - min(time.thread_time(), 0.5), 0.0)
     started = time.monotonic()
+    if timeout is not None:
+        timeout = max(timeout - (started - (click.get_current_context().obj or started)), 0.0)
     report = Report(out, standard=bool(networks))
     try:
         report.start(timeout)
