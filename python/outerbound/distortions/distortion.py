@@ -173,7 +173,7 @@ class Distortion:
         covered = self._as_given(self._map.covered(positions, self._channels_first(self.x).shape[1:]))
         return unchecked_box(np.where(covered, 0, self.x), np.where(covered, 1, self.x))
 
-    def _generators(self, purpose: int, seed: int) -> Iterator[np.random.Generator]:
+    def _generators(self, purpose: int, seed: int) -> Iterator["np.random.Generator"]:
         return (np.random.default_rng(np.array([seed, purpose, index], np.uint64)) for index in self.indices)
 
     def _check(self, name: str, array: Array, shape: Shape) -> None:

@@ -14,7 +14,7 @@ class Gabor(Stamps):
     def latent_shape(self, shape: Shape) -> Shape:
         return 1, count_places(shape, _PIXELS_PER_KERNEL)
 
-    def kernel(self, generator: np.random.Generator, count: int, image_side: int) -> Array:
+    def kernel(self, generator: "np.random.Generator", count: int, image_side: int) -> Array:
         side = min(max(image_side // 3, 7), 23) | 1
         sides = int(generator.integers(1, 11))
         spread, wavelength, first = generator.uniform([0.1, 3.8, 0], [0.4, 7.3, np.pi])

@@ -12,7 +12,7 @@ from outerbound.graph.program import Floats
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 Pullback = Callable[[Array], Array]
-Generators = Iterable[np.random.Generator]
+Generators = Iterable["np.random.Generator"]  # quoted, because numpy.random is slow to import
 
 
 class Map(ABC):

@@ -19,7 +19,7 @@ class Snow(Stamps):
     def latent_range(self, size: Floats) -> tuple[Floats, Floats]:
         return np.zeros_like(size), size
 
-    def kernel(self, generator: np.random.Generator, count: int, image_side: int) -> Array:
+    def kernel(self, generator: "np.random.Generator", count: int, image_side: int) -> Array:
         side = min(max(image_side // 4, 5), 13) | 1
         wind = generator.choice([-1, 1])
         slant, length, blur = generator.uniform([0.3, 0.25, 0.41], [0.9, 0.5, 0.6], (count, 3)).T[

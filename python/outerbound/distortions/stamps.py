@@ -12,7 +12,7 @@ class Stamps(Map):
     """The latent is (kernels, places): an image has a few kernels, and each has its own places."""
 
     @abstractmethod
-    def kernel(self, generator: np.random.Generator, count: int, image_side: int) -> Array:
+    def kernel(self, generator: "np.random.Generator", count: int, image_side: int) -> Array:
         """`count` square kernels of an odd side."""
 
     def prepare(self, x: Array, size: Floats, generators: Generators) -> tuple[Array, ...]:
