@@ -62,14 +62,10 @@ void check_products(Random& random) {
   const Buffer<T> inputs = random_block<T>(random, live.count(), lanes);
   std::vector<std::uint64_t> reached(live.count() / 64 + 1);
   const auto is_reached = [&](int slot) { return (reached[slot / 64] >> (slot % 64) & 1) != 0; };
-  for (int slot = 0; slot < live.count(); ++slot)
-    reached[slot / 64] |= static_cast<std::uint64_t>(random.chance(0.3)) << (slot % 64);
 
-  // A slot that nothing has reached holds rubbish, and counts as zero.
   Buffer<T> expected_outputs = outputs;
   Buffer<T> expected_inputs = inputs;
   for (int slot = 0; slot < live.count(); ++slot) {
-    if (!is_reached(slot)) std::fill_n(&expected_inputs[offset(slot, lanes)], lanes, 0);
     for (int row = 0; row < rows.count(); ++row) {
       const auto weight = static_cast<T>(twin.matrix[rows.neuron[row]][live.neuron[slot]]);
       for (int lane = 0; weight != 0 && lane < lanes; ++lane) {
@@ -87,8 +83,8 @@ void check_products(Random& random) {
   CHECK(found_outputs == expected_outputs);
   std::ranges::copy(outputs, found_outputs.begin());
   kernels<T>().blocks[vectors - 1].scatter(product);
-  for (int i = 0; i < count_of(inputs); ++i)
-    CHECK((is_reached(i / lanes) ? found_inputs[i] : 0) == expected_inputs[i]);
+  CHECK(found_inputs == expected_inputs);
+  for (int i = 0; i < count_of(inputs); ++i) CHECK(is_reached(i / lanes) || found_inputs[i] == inputs[i]);
 }
 
 TEST(gather_and_scatter_match_the_matrix) {

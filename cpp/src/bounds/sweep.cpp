@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <utility>
 
 namespace outerbound {
@@ -28,7 +29,7 @@ void Sweep<T>::reserve(int lanes, bool with_adjoint) {
 template <class T>
 void Sweep<T>::backward(const Domain<T>& domain, const RowBlock& block, const SweepOptions<T>& options) {
   const int width = domain.kernels().vector_lanes;
-  for (int k = 0; k <= start_; ++k) traces_[k].count = 0;
+  wipe();
   domain_ = &domain;
   options_ = options;
   options_.record |= options.lane_lines != nullptr;
@@ -39,7 +40,7 @@ void Sweep<T>::backward(const Domain<T>& domain, const RowBlock& block, const Sw
   top_ = block.top();
   value_.fill(0);
   rounding_.fill(0);
-  for (int k = 0; k <= top_; ++k) scratch(traces_[k].coefficients, offset(domain.layers[k].live, lanes_));
+  for (int k = 0; k <= top_; ++k) reserve(k, domain.layers[k].live);
   block.rows != nullptr ? seed_rows(block) : seed_ends(block);
 
   double underflow = kTiny<T>;
@@ -66,6 +67,22 @@ void Sweep<T>::backward(const Domain<T>& domain, const RowBlock& block, const Sw
   finish();
 }
 
+// Between sweeps all coefficients are zero, so a sweep pays only for the slots that it reaches.
+template <class T>
+void Sweep<T>::wipe() {
+  for (Trace& trace : traces_) {
+    if (trace.count > 0) kernels_->fill(trace.support(), nullptr, trace.coefficients.data());
+    trace.count = 0;
+  }
+}
+
+template <class T>
+void Sweep<T>::reserve(int k, int slots) {
+  Buffer<T>& coefficients = traces_[k].coefficients;
+  const std::ptrdiff_t size = offset(slots, lanes_);
+  if (std::ssize(coefficients) < size) coefficients.assign(size + size / 4, 0);
+}
+
 template <class T>
 void Sweep<T>::seed_rows(const RowBlock& block) {
   const LayerState<T>& state = domain_->layers[start_];
@@ -75,9 +92,7 @@ void Sweep<T>::seed_rows(const RowBlock& block) {
       if (!state.is_live(output)) continue;
       const int slot = state.rank[output];
       T* const coefficients = &trace.coefficients[offset(slot, lanes_)];
-      const std::uint64_t bit = std::uint64_t{1} << (slot % 64);
-      if ((trace.reached[slot / 64] & bit) == 0) std::fill_n(coefficients, lanes_, T{0});
-      trace.reached[slot / 64] |= bit;
+      trace.reached[slot / 64] |= std::uint64_t{1} << (slot % 64);
       coefficients[lane] = static_cast<T>(weight);
       const double lost = std::abs(weight - coefficients[lane]);
       if (lost != 0)
@@ -89,12 +104,12 @@ void Sweep<T>::seed_rows(const RowBlock& block) {
 template <class T>
 void Sweep<T>::seed_ends(const RowBlock& block) {
   Trace& trace = traces_[start_];
-  T* const coefficients = scratch(trace.coefficients, offset(rows_, lanes_));
+  reserve(start_, rows_);
+  T* const coefficients = trace.coefficients.data();
   trace.ended = false;
   for (int lane = 0; lane < rows_; ++lane) {
     const int j = neuron_of(block.members[lane]);
     if (trace.count == 0 || trace.neuron[trace.count - 1] != j) {
-      std::fill_n(coefficients + offset(trace.count, lanes_), lanes_, T{0});
       trace.neuron[trace.count] = j;
       trace.slot[trace.count] = trace.count;
       ++trace.count;
@@ -112,12 +127,22 @@ template <class T>
 void Sweep<T>::collect_support(int k) {
   Trace& trace = traces_[k];
   const int* const neuron = domain_->layers[k].neuron.data();
+  int* const slots = trace.slot.data();
+  int* const neurons = trace.neuron.data();
+  const int words = domain_->layers[k].live / 64 + 1;
   int count = 0;
-  for (int word = 0; word <= domain_->layers[k].live / 64; ++word) {
-    for (std::uint64_t bits = std::exchange(trace.reached[word], 0); bits != 0; bits &= bits - 1) {
+  for (int word = 0; word < words; ++word) {
+    std::uint64_t bits = std::exchange(trace.reached[word], 0);
+    if (bits == ~std::uint64_t{0}) {
+      std::iota(slots + count, slots + count + 64, word * 64);
+      std::copy_n(neuron + offset(word, 64), 64, neurons + count);
+      count += 64;
+      continue;
+    }
+    for (; bits != 0; bits &= bits - 1) {
       const int slot = word * 64 + std::countr_zero(bits);
-      trace.slot[count] = slot;
-      trace.neuron[count++] = neuron[slot];
+      slots[count] = slot;
+      neurons[count++] = neuron[slot];
     }
   }
   trace.count = count;

@@ -66,6 +66,8 @@ class Sweep {
  private:
   using PerLane = std::array<double, kMaxLanes>;
 
+  void wipe();
+  void reserve(int k, int slots);
   void seed_rows(const RowBlock& block);
   void seed_ends(const RowBlock& block);
   void collect_support(int k);

@@ -13,7 +13,6 @@ Evaluator<T>::Evaluator(const Graph& graph, const Weights<T>& weights)
   int widest = 0;
   for (int k = 0; k <= graph.last(); ++k) {
     widest = std::max(widest, graph.layer(k).size());
-    layers_[k].reached.assign(graph.layer(k).size() / 64 + 1, ~std::uint64_t{0});
   }
   counting_.resize(widest + 1);
   std::iota(counting_.begin(), counting_.end(), 0);
@@ -35,8 +34,7 @@ Product<T> Evaluator<T>::product(int layer, int term, T* outputs, T* inputs) {
           .rows = everything(layer),
           .outputs = outputs,
           .live = {counting_.data(), counting_.data()},
-          .inputs = inputs,
-          .reached = layers_[own.source].reached.data()};
+          .inputs = inputs};
 }
 
 template <class T>

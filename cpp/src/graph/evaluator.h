@@ -2,7 +2,6 @@
 // This is plain floating point, on the kernels of the sweeps.
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include "graph/graph.h"
@@ -33,7 +32,6 @@ class Evaluator {
  private:
   struct State {
     Buffer<T> values, derivatives, gradients;
-    std::vector<std::uint64_t> reached;
   };
 
   Product<T> product(int layer, int term, T* outputs, T* inputs);

@@ -81,7 +81,7 @@ struct Product {
   T* outputs;
   Live live;  // of the inputs
   T* inputs;
-  std::uint64_t* reached;  // scatter only: a bit for each input slot that holds a value
+  std::uint64_t* reached;  // if not null, scatter sets the bit of each input slot that it adds to
 };
 
 template <class T>
@@ -187,7 +187,7 @@ struct BlockKernels {
   // The adjoints of the last two: z becomes x on the line that each row chose; the box's minimiser.
   void (*follow)(const Crossing<T>&, T* values, T* curved_z);
   void (*minimise)(Support, const Extent<T>*, const T* coefficients, T* values);
-  // Sets each neuron's lanes to its bias.
+  // Sets each neuron's lanes to its bias, or to zero if that is null.
   void (*fill)(Support, const T* bias, T* values);
   // One step of Adamax on lower slopes in [0, 1], and on multipliers.
   void (*ascend_slopes)(const Ascent<T>&, const LaneLines<T>&);

@@ -12,10 +12,11 @@ struct Segment {
   int begin, end, shift;
 };
 
+inline constexpr int kMaxSegments = 32;
+
 struct Segments {
-  static constexpr int kCapacity = 32;
-  int count = 0, slots = 0;
-  Segment items[kCapacity];
+  const Segment* items;
+  int count;
 };
 
 // Each output needs a general register for its weights, which is what caps a narrow tile.
@@ -23,7 +24,8 @@ template <int Vectors>
 inline constexpr int kTileRows = kTileRegisters / Vectors < 8 ? kTileRegisters / Vectors : 8;
 
 template <class T, int Vectors, bool Scatter, int Rows>
-void tile(const Product<T>& p, const T* matrix, int first, const Segments& segments) {
+void tile(const Product<T>& given, const T* matrix, int first, Segments segments) {
+  const Product<T> p = given;  // a copy, which the stores below cannot alias
   Vector<T> held[Rows][Vectors];
   const T* weights[Rows];
   OUTERBOUND_UNROLL for (int k = 0; k < Rows; ++k) {
@@ -67,30 +69,23 @@ void tile(const Product<T>& p, const T* matrix, int first, const Segments& segme
 
 // Covers the support's entries [first, last) with full tiles and one smaller one.
 template <class T, int Vectors, bool Scatter, int Rows = kTileRows<Vectors>>
-void tiles(const Product<T>& p, const T* matrix, int first, int last, const Segments& segments) {
+void tiles(const Product<T>& p, const T* matrix, int first, int last, Segments segments) {
   for (; last - first >= Rows; first += Rows) tile<T, Vectors, Scatter, Rows>(p, matrix, first, segments);
   if constexpr (Rows > 1) {
     if (first < last) tiles<T, Vectors, Scatter, Rows - 1>(p, matrix, first, last, segments);
   }
 }
 
-// Marks input slots [begin, end) as reached, and zeroes those that were not.
-template <class T, int Vectors>
-void reach(const Product<T>& p, int begin, int end) {
-  while (begin < end) {
-    const int base = begin & ~63;
-    const int stop = smaller(end, base + 64);
-    std::uint64_t& word = p.reached[begin >> 6];
-    const std::uint64_t wanted = ~std::uint64_t{0} >> (64 - (stop - begin)) << (begin - base);
-    std::uint64_t fresh = wanted & ~word;
-    word |= wanted;
-    for (; fresh != 0; fresh &= fresh - 1) {
-      const int slot = base + __builtin_ctzll(fresh);
-      OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v)
-          store(p.inputs + at<T, Vectors>(slot, v), Vector<T>{});
-    }
-    begin = stop;
-  }
+// Sets the bits of slots [begin, end), which is not empty.
+inline void mark(std::uint64_t* bits, unsigned begin, unsigned end) {
+  const std::uint64_t all = ~std::uint64_t{0};
+  const std::uint64_t from_begin = all << (begin % 64);
+  const std::uint64_t up_to_end = all >> (-end % 64);
+  const unsigned first = begin / 64;
+  const unsigned last = (end - 1) / 64;
+  bits[first] |= from_begin & (first == last ? up_to_end : all);
+  bits[last] |= up_to_end & (first == last ? from_begin : all);
+  for (unsigned word = first + 1; word < last; ++word) bits[word] = all;
 }
 
 template <class T, int Vectors, bool Scatter>
@@ -98,7 +93,8 @@ void product(const Product<T>& p) {
   // So many inputs stay in the first-level cache while every tile of a patch passes over them.
   constexpr int kCachedSlots = 20 * 1024 / (Vectors * kVectorBytes);
   const Pattern pattern = p.pattern;
-  Segments segments;
+  const int* const rank = p.live.rank;
+  Segment segments[kMaxSegments];
   for (int first = 0, last = 0; first < p.rows.count; first = last) {
     const int index = p.rows.neuron[first] / pattern.height;
     const int top = index * pattern.height;
@@ -106,22 +102,25 @@ void product(const Product<T>& p) {
     const Patch* patch = pattern.patches + index;
     const T* matrix = p.weights + (static_cast<std::ptrdiff_t>(patch->column) * pattern.height -
                                    static_cast<std::ptrdiff_t>(top) * pattern.width);
-    const auto flush = [&] {
-      tiles<T, Vectors, Scatter>(p, matrix, first, last, segments);
-      segments.count = segments.slots = 0;
-    };
-    for (const Run* run = pattern.runs + patch->first_run; run != pattern.runs + patch[1].first_run; ++run) {
-      const int end = p.live.rank[run->end];
-      for (int begin = p.live.rank[run->begin]; begin < end;) {
-        const int stop = smaller(end, begin + kCachedSlots - segments.slots);
-        if constexpr (Scatter) reach<T, Vectors>(p, begin, stop);
-        segments.items[segments.count++] = {begin, stop, run->column - run->begin};
-        segments.slots += stop - begin;
-        begin = stop;
-        if (segments.slots == kCachedSlots || segments.count == Segments::kCapacity) flush();
+    int count = 0;
+    int room = kCachedSlots;
+    const Run* const last_run = pattern.runs + patch[1].first_run;
+    for (const Run* run = pattern.runs + patch->first_run; run != last_run; ++run) {
+      int begin = rank[run->begin];
+      const int end = rank[run->end];
+      if (Scatter && p.reached != nullptr && begin < end) mark(p.reached, begin, end);
+      while (begin < end) {
+        const int taken = smaller(end - begin, room);
+        segments[count++] = {begin, begin + taken, run->column - run->begin};
+        begin += taken;
+        room -= taken;
+        if (room > 0 && count < kMaxSegments) continue;
+        tiles<T, Vectors, Scatter>(p, matrix, first, last, {segments, count});
+        count = 0;
+        room = kCachedSlots;
       }
     }
-    if (segments.count > 0) flush();
+    if (count > 0) tiles<T, Vectors, Scatter>(p, matrix, first, last, {segments, count});
   }
 }
 

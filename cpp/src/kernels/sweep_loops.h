@@ -129,7 +129,8 @@ template <class T, int Vectors>
 void fill(Support support, const T* bias, T* values) {
   for (int k = 0; k < support.count; ++k) {
     OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) {
-      store(values + at<T, Vectors>(support.slot[k], v), splat(bias[support.neuron[k]]));
+      store(values + at<T, Vectors>(support.slot[k], v),
+            bias == nullptr ? Vector<T>{} : splat(bias[support.neuron[k]]));
     }
   }
 }
