@@ -7,6 +7,9 @@
 namespace outerbound {
 namespace {
 
+// A neuron's term is rounded fewer times than this before it joins a partial sum.
+constexpr int kRoundingsPerNeuron = 10;
+
 template <class T>
 Extent<T> extent_between(T lower, T upper) {
   // The margin covers the subtraction's rounding, and then the sum's in `magnitude`.
@@ -26,7 +29,7 @@ Domain<T>::Domain(const Graph& graph, const Weights<T>& weights, bool rigorous)
       kernels_(&outerbound::kernels<T>()),
       rigorous_(rigorous),
       sum_gamma_(rigorous
-                     ? gamma<T>(4 * kNeuronsPerPartialSum) +
+                     ? gamma<T>(kNeuronsPerPartialSum + kRoundingsPerNeuron) +
                            gamma<double>(graph.neuron_count() / kNeuronsPerPartialSum + graph.last() + 16)
                      : 0) {
   int widest = 0;
@@ -56,7 +59,8 @@ void Domain<T>::start() {
 }
 
 // With m the sources' magnitudes, the n terms of a neuron's sum err by gamma_n (|W| m + |b|). A sweep
-// sums the same products by input instead, and loses gamma_(fan out) |W| m per unit of lambda.
+// sums the same products by input instead, and loses gamma_(fan out) |W| m per unit of lambda; four
+// more roundings cover the weight's conversion, lambda's own two, and the error weight itself.
 template <class T>
 void Domain<T>::interval_step(int k) {
   const Layer& layer = graph_->layer(k);
@@ -94,7 +98,7 @@ void Domain<T>::interval_step(int k) {
       .shared_noise = layer.noise.floor > 0 ? above<T>(step_up(layer.noise.floor * inputs * largest)) : 0,
       .noise_growth = rigorous_ ? above<T>(growth) : 0,
       .unit = rigorous_ ? above<T>(kUnit<T> * growth * growth) : 0,
-      .sweep_gamma = above<T>(gamma_of(fan_out + 8.0) * growth),
+      .sweep_gamma = above<T>(gamma_of(fan_out + 4.0) * growth),
       .bias_gamma = above<T>(sum_gamma_ + gamma_of(8)),
       .intersect = k < known_layers,
       .lower = state.lower.data(),

@@ -69,6 +69,10 @@ void Engine<T>::bound_layer(int k, const Effort& effort) {
   const std::span<const int> boundaries = blocks_of(k, ends_);
   const int steps = curved_before(k) ? effort.neuron_steps : 0;
   LayerState<T>& state = domain.layers[k];
+  for (int i = 0; effort.sweeps_alone && i < count_of(ends_); ++i) {
+    state.lower[neuron_of(ends_[i])] = -std::numeric_limits<T>::infinity();
+    state.upper[neuron_of(ends_[i])] = std::numeric_limits<T>::infinity();
+  }
   const auto bound_block = [&](std::int64_t index, int thread) {
     if (deadline.passed()) return;
     const std::span<const int> ends(ends_.data() + boundaries[index], ends_.data() + boundaries[index + 1]);

@@ -17,6 +17,7 @@ struct Effort {
   int neuron_steps = 0;  // of slope optimisation
   int output_steps = 0;
   bool every_neuron = false;  // not only those whose relaxation depends on it
+  bool sweeps_alone = false;  // their results replace the interval step's, even if looser
 };
 
 inline constexpr Effort kIbp{.sweep_neurons = false, .sweep_outputs = false};

@@ -13,6 +13,29 @@ struct Sample {
   Deadline deadline;
 };
 
+// Whether every open margin is within `share` of its distance from the centre's, plus `roundings`
+// times its own rounding term, of being positive.
+template <class T>
+bool is_near_miss(const Worker<T>& worker, const Sample& sample, double share, double roundings) {
+  bool open = false;
+  for (int row = 0; row < worker.rows.count(); ++row) {
+    const double margin = worker.bounds.lower[row];
+    if (margin > 0) continue;
+    open = true;
+    const double at_centre = sample.logits[sample.label] - sample.logits[row < sample.label ? row : row + 1];
+    if (margin + roundings * worker.bounds.rounding[row] + share * (at_centre - margin) < 0) return false;
+  }
+  return open && sample.correct && !sample.deadline.passed();
+}
+
+// Rounding enters a margin directly, and again through the bounds of every curved layer, where it compounds.
+bool rounding_may_have_decided(const Worker<float>& worker, const Sample& sample) {
+  const Domain<float>& domain = worker.engine.domain;
+  const auto depth = static_cast<double>(
+      std::ranges::count_if(domain.layers, [](const auto& layer) { return !layer.curved.empty(); }));
+  return is_near_miss(worker, sample, std::min(1.0, 4 * domain.rounding_share()), 2 + depth * depth);
+}
+
 // Returns the last step taken. A misclassified sample cannot be certified, so auto does not climb for it.
 template <class T>
 int certify_sample(Worker<T>& worker, const Regions& regions, const JobOptions& options,
@@ -21,29 +44,19 @@ int certify_sample(Worker<T>& worker, const Regions& regions, const JobOptions& 
   worker.start(regions, sample.index, sample.deadline);
   if (options.method != "auto") {
     worker.run(options.method);
+    // Narrower intervals also move Wong and Kolter's slopes, now and then for the worse. So a near miss
+    // gets their method as published too, which sweeps for every neuron and takes no interval step.
+    if (options.method == "wong-kolter" && is_near_miss(worker, sample, 0.01, 0)) {
+      worker.engine.domain.start();
+      worker.pass({.rule = SlopeRule::kParallel, .every_neuron = true, .sweeps_alone = true});
+    }
     return 0;
   }
   for (int step = 0;; ++step) {
     worker.run(kLadder[step], 0);
-    if (worker.members.empty() || !sample.correct || sample.deadline.passed() ||
-        step + 1 == count_of(kLadder))
-      return step;
+    const bool climbs = !worker.members.empty() && sample.correct && !sample.deadline.passed();
+    if (!climbs || step + 1 == count_of(kLadder)) return step;
   }
-}
-
-// Whether float64 might certify what float32 did not. Rounding enters a margin directly, and again
-// through every neuron's bounds, by which it takes its share of the whole distance from the centre.
-bool rounding_may_have_decided(const Worker<float>& worker, const Sample& sample) {
-  const double share = std::min(1.0, 4 * worker.engine.domain.rounding_share());
-  bool open = false;
-  for (int row = 0; row < worker.rows.count(); ++row) {
-    const double margin = worker.bounds.lower[row];
-    if (margin > 0) continue;
-    open = true;
-    const double at_centre = sample.logits[sample.label] - sample.logits[row < sample.label ? row : row + 1];
-    if (margin + 8 * worker.bounds.rounding[row] + share * (at_centre - margin) < 0) return false;
-  }
-  return open;
 }
 
 // After overflow nothing is known, not even that the prediction is wrong.
@@ -97,8 +110,7 @@ void certify_all(const Graph& graph, const Regions& regions, const JobOptions& o
         margins[row] = std::max(margins[row], worker.bounds.lower[row]);
     };
     if (!options.in_double) attempt(workers.get<float>());
-    if (options.in_double ||
-        (correct && !sample.deadline.passed() && rounding_may_have_decided(workers.get<float>(), sample))) {
+    if (options.in_double || rounding_may_have_decided(workers.get<float>(), sample)) {
       attempt(workers.get<double>());
     }
     job.correct[index] = correct;

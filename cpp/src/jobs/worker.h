@@ -44,18 +44,18 @@ class Worker {
     if (method == "lp") solve_rows();
   }
 
+  void pass(const Effort& effort, double goal = kInfinity) {
+    engine.bound_neurons(effort);
+    engine.bound_rows(rows, members, effort, bounds, goal);
+    std::erase_if(members, [&](int row) { return bounds.lower[row] > goal; });
+  }
+
   Engine<T> engine;
   Rows rows;
   RowBounds bounds;
   std::vector<int> members;
 
  private:
-  void pass(const Effort& effort, double goal) {
-    engine.bound_neurons(effort);
-    engine.bound_rows(rows, members, effort, bounds, goal);
-    std::erase_if(members, [&](int row) { return bounds.lower[row] > goal; });
-  }
-
   void solve_rows() {
     require(static_cast<bool>(options_.solver), "the method lp needs a solver");
     if (members.empty() || engine.domain.overflowed) return;
