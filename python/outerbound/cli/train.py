@@ -17,6 +17,7 @@ from outerbound.cli import options
 from outerbound.cli.display import progress, show_facts
 from outerbound.cli.exports import check_picture, save_picture
 from outerbound.cli.running import stopping_cleanly
+from outerbound.distortions.distortion import KINDS
 from outerbound.errors import InputError
 from outerbound.io.atomic import check_writable, replacing
 from outerbound.io.data import read_data
@@ -49,6 +50,11 @@ _AMOUNT = options.Number(0)
 @_setting("eps", options.RADIUS, "The radius to be robust at, such as 0.1 or 2/255.", "E")
 @_setting("train-eps", options.RADIUS, "The radius to train at.  [default: --eps]", "E")
 @options.norm
+@click.option(
+    "--distortion",
+    type=click.Choice(KINDS),
+    help="Train against this instead of a ball, with --method pgd and --eps as its size.",
+)
 @options.clip
 @options.mean
 @options.std
@@ -146,6 +152,11 @@ def _prepare(source: str, arch: str, given: dict[str, Any]) -> tuple[ob.Network,
     mean, std = given.pop("mean"), given.pop("std")
     if mean or std:
         net = net.normalized(mean or 0.0, std or 1.0)
+    if kind := given.pop("distortion"):
+        size, norm = given.pop("eps"), given.pop("norm")
+        if size is None or norm != math.inf or given["clip"]:
+            raise InputError("--distortion takes its size from --eps, and neither --norm nor --clip")
+        return net, ob.Distortion(kind, x, size, given["seed"]), labels
     if given["clip"]:
         # Rounded as the samples were, so that those at an end stay inside.
         given["clip"] = tuple(np.float32(end) for end in given["clip"])

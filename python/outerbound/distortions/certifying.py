@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,11 @@ from outerbound.graph.layers import renumbered
 from outerbound.graph.program import Dense, Floats, Layer, Program
 from outerbound.network import Network
 from outerbound.points import predictions
-from outerbound.regions import Box, Region, as_rows
+from outerbound.regions import Box, Region, as_rows, sample_shape
 
 _PATCH_VALUES = 1 << 20
+# So few latents are quicker to split than the slopes of a whole image's neurons are to optimise.
+_FEW_LATENTS = 4
 
 
 class Fronted(Network):
@@ -65,6 +68,9 @@ def certify_distortion(
         raise InputError(
             f"deployed=True cannot cover {distortion.kind}, whose images are not float32 numbers"
         )
+    few = isinstance(distortion._map, Linear) and prod(sample_shape(distortion.latents)) <= _FEW_LATENTS
+    if method == "complete" and few and settings["steps"] is None:
+        settings["steps"] = 0
     classes = class_labels(labels, len(distortion), net.output_size)
     places = distortion.indices if indices is None else sample_indices(indices, len(distortion))
     # A call without samples checks the images and the options.

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from typing import Any, Protocol
+from zlib import crc32
 
 import numpy as np
 
 from outerbound import _core
+from outerbound.distortions.distortion import Distortion
 from outerbound.errors import InputError
 from outerbound.graph.program import Floats, Indices
-from outerbound.regions import Ball, Samples, as_rows
+from outerbound.regions import Ball, Samples, as_rows, native_regions, sample_shape
 from outerbound.training.settings import number
 
 # The core's attack on the present weights: from regions, and a map from their points to the network's
@@ -47,10 +49,39 @@ class BallThreat:
         return {"eps": ball.eps, "train_eps": self._radii, "norm": f"{ball.norm:g}", "clip": clip}
 
 
+class DistortionThreat:
+    def __init__(self, distortion: Distortion, train_eps: float | None) -> None:
+        self.x, self._whole, self._sizes = distortion.x, distortion, distortion.size
+        if train_eps is not None:
+            if distortion.size is None:
+                raise InputError("train_eps cannot be given beside a region of latents")
+            self._sizes = np.full(len(distortion), number("train_eps", train_eps))
+
+    def worst(self, batch: Indices, strength: float | None, search: Search) -> Samples:
+        part = self._whole._take(batch)
+        if strength is not None:
+            # Each epoch has other batches, so a sample meets other streaks, kernels and positions.
+            seed = part.seed ^ crc32(batch.astype("<i8").tobytes())
+            part = part._resized(part.latents if self._sizes is None else strength * self._sizes[batch], seed)
+        latent_map = part._latent_map()
+        return latent_map(np.arange(len(batch)), search(native_regions(part.latents), latent_map))[0]
+
+    def identity(self) -> dict[str, Any]:
+        whole = self._whole
+        # A map may have any settings, so it is known by what it does to the first sample.
+        probe = np.random.default_rng(0).random((1, *sample_shape(whole.latents))) / 8
+        settings = {"distortion": whole.kind, "distortion's settings": whole._take([0]).apply(probe).round(3)}
+        if whole.size is not None:
+            return settings | {"eps": whole.size, "train_eps": self._sizes}
+        if isinstance(whole.latents, Ball):
+            return settings | {"latents": whole.latents.x} | BallThreat(whole.latents, None).identity()
+        return settings | {"latents": np.stack([whole.latents.lower, whole.latents.upper])}
+
+
 def threat_of(x: Any, method: str, *, train_eps: float | None, **ball: Any) -> Threat:
     """What `train` makes of its second argument, and of the keywords of a `Ball` that are not None."""
     given = {name: value for name, value in ball.items() if value is not None}
-    if not isinstance(x, Ball):
+    if not isinstance(x, Ball | Distortion):
         if "eps" not in given and method != "standard":
             raise InputError("give eps, the radius to train for; only the method standard needs none")
         return BallThreat(Ball(x, **{"eps": 0.0, **given}), train_eps)
@@ -58,4 +89,4 @@ def threat_of(x: Any, method: str, *, train_eps: float | None, **ball: Any) -> T
         raise InputError(
             f"{next(iter(given))} cannot be given beside a {type(x).__name__}, which has its own"
         )
-    return BallThreat(x, train_eps)
+    return BallThreat(x, train_eps) if isinstance(x, Ball) else DistortionThreat(x, train_eps)
