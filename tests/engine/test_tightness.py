@@ -7,6 +7,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 import outerbound as ob
 from outerbound import highs, methods
 from outerbound.bounding import neuron_bounds
+from outerbound.searching import search
 from relu_oracles import network, random_layers
 
 
@@ -121,3 +122,14 @@ def test_auto_records_the_step_that_decided():
     assert np.array_equal(auto.decided_by == "", ~auto.certified)
     assert "alpha-crown" in auto.decided_by
     assert auto.certified[ob.certify(net, ball, labels, "alpha-crown").certified].all()
+
+
+@pytest.mark.parametrize("inputs", [4, 48])
+def test_a_search_without_memory_goes_depth_first_to_the_same_end(inputs):
+    layers, net, box = problem(0, (inputs, 10, 10, 1), 0.4)
+    exact = minimum(layers, box, neuron_bounds(net._graph(), box, "ibp"), np.ones(1), exact=True)
+    shifted = network([*layers[:-1], (layers[-1][0], layers[-1][1] - exact + 1e-3)])
+    options = {"timeout": 120, "accept": lambda point: False, "memory": 1}
+    outcome = search(shifted._graph(), box, np.ones((1, 1)), [[0]], **options)
+    assert outcome.status == "unsat"
+    assert outcome.domains > 1

@@ -106,7 +106,7 @@ class Schedule {
     rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
     engine_.bound_rows(problem_.rows, rows, effort, bounds_, kGoal);
     std::erase_if(open_, [&](int clause) { return bound_of(clause) > kGoal; });
-    std::ranges::stable_sort(open_, {}, [&](int clause) { return bound_of(clause); });
+    std::ranges::sort(open_, {}, [&](int clause) { return std::pair(bound_of(clause), clause); });
     bound_ = open_.empty() ? kGoal : std::max(bound_, std::min(bound_of(open_.front()), 0.0));
   }
 

@@ -138,7 +138,7 @@ class Run:
             self.parameters.changed()
         return identity
 
-    def _random(self, stream: int) -> np.random.Generator:
+    def _random(self, stream: int) -> "np.random.Generator":
         return np.random.default_rng([self.settings.seed, 1 + stream])
 
     def _strength(self) -> float:
