@@ -22,7 +22,8 @@ def real_array(name: str, values: ArrayLike, *, finite: bool = True) -> NDArray[
     if given.dtype.kind not in "fiub":
         raise InputError(f"{name} must hold real numbers, not {given.dtype}")
     with _core.DefaultFloats(), np.errstate(all="ignore"):
-        array = given.astype(np.float32 if np.can_cast(given.dtype, np.float32) else np.float64, copy=False)
+        dtype: type[np.floating[Any]] = np.float32 if np.can_cast(given.dtype, np.float32) else np.float64
+        array = given.astype(dtype, copy=False)
         # Two reductions find NaN and infinity without an array of flags.
         ends = (array.min(initial=0), array.max(initial=0))
         if np.isnan(ends).any() or (finite and np.isinf(ends).any()):

@@ -1,5 +1,6 @@
 """Proofs that a classifier's predictions cannot be changed within a region."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import singledispatch
 from typing import Any
@@ -63,7 +64,8 @@ def certify(
     """
     from outerbound.distortions.certifying import certify_distortion
 
-    return (certify_distortion if isinstance(region, Distortion) else _certify)(
+    route: Callable[..., Certificate] = certify_distortion if isinstance(region, Distortion) else _certify
+    return route(
         net,
         region,
         labels,
@@ -86,7 +88,7 @@ def certificate(
     loss: Floats | None = None,
 ) -> Certificate:
     """The verdicts that follow from rigorous margins and replayed counterexamples."""
-    certified = (margins > 0).all(axis=1)
+    certified = np.asarray((margins > 0).all(axis=1))
     status = np.select(
         [certified, ~correct, np.asarray(broken)], ["certified", "misclassified", "broken"], "unknown"
     )

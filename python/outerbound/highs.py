@@ -1,6 +1,7 @@
 """HiGHS as the core's LP solver. The core checks every answer, so nothing here has to be exact."""
 
 from time import monotonic
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +28,9 @@ class Session:
     ) -> None:
         import highspy
 
-        self._highs = highspy.Highs()
+        # highspy's stubs are incomplete, and differ from release to release.
+        library: Any = highspy
+        self._highs = library.Highs()
         # Without presolve an infeasible program leaves a ray, and each cost starts from the last basis.
         for option, value in (("output_flag", False), ("presolve", "off"), ("solver", "simplex")):
             self._highs.setOptionValue(option, value)
