@@ -92,6 +92,18 @@ def test_a_ball_stands_for_its_keywords():
     assert weights(quick(eps=0.5, train_eps=0.1)) == weights(quick(eps=0.1))
 
 
+@pytest.mark.parametrize(("kind", "size"), [("snow", 0.5), ("patch", 3)])
+def test_a_run_on_a_distortion_resumes(tmp_path, kind, size):
+    options = {"x": ob.Distortion(kind, X[:40], size), "labels": LABELS[:40], "eps": None, "attack_steps": 2}
+    with pytest.raises(KeyboardInterrupt):
+        quick(**options, method="pgd", checkpoint=tmp_path / "state", progress=stop_at(3))
+    assert weights(quick(**options, method="pgd", checkpoint=tmp_path / "state")) == weights(
+        quick(**options, method="pgd")
+    )
+    with pytest.raises(ValueError, match="method pgd"):
+        quick(**options, method="ibp")
+
+
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_steps_match_torch(optimizer):
     random = np.random.default_rng(0)

@@ -33,6 +33,7 @@ def initialised(
     if not is_architecture(name):
         raise InputError(f"unknown architecture {name!r}; choose from {', '.join(ARCHITECTURES)}")
     f = ACTIVATIONS[activation]
+    layers: list[Any]
     if dense := _DENSE.fullmatch(name):
         stack = _Stack(sample_shape or (1,), seed)
         layers, widths = [], [int(width) for width in dense[1].split("-")[1:]]

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from math import nan
 from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from outerbound import _core
 from outerbound.errors import Error, InputError
@@ -17,12 +17,13 @@ from outerbound.network import Network
 from outerbound.regions import Samples
 from outerbound.training import state as checkpoints
 from outerbound.training.parameters import Parameters
-from outerbound.training.settings import LONGEST_GRADIENT, LOSS_METHODS, Settings
-from outerbound.training.threats import BallThreat, Threat
+from outerbound.training.settings import LONGEST_GRADIENT, Settings
+from outerbound.training.threats import Threat
 
 CHECKPOINT_SECONDS = 30
 _VALIDATION_BATCH = 1024
 _CROSS_ENTROPY = 1  # in the core's Loss
+_DRAWS, _SPLIT, _ORDER = range(3)  # streams of random numbers, of which the last is one per epoch
 
 
 class Epoch(NamedTuple):
@@ -56,6 +57,13 @@ class Progress:
         return f"Progress(step={self.step}, steps={self.steps}, current={self.current})"
 
 
+class _Sums(NamedTuple):
+    samples: int
+    loss: float
+    errors: float
+    robust_errors: float
+
+
 class Diverged(Error, ArithmeticError):
     """The loss or its gradient is no longer finite."""
 
@@ -66,8 +74,6 @@ class Run:
     ) -> None:
         self.threat, self.labels, self.settings, self.threads = threat, labels, settings, threads
         self.rows = net._flatten(threat.x)
-        if settings.method in LOSS_METHODS and not isinstance(threat, BallThreat):
-            raise InputError(f"{settings.method} bounds only balls; train on this with the method pgd")
         self.parameters = Parameters(net, threads)
         values = self.parameters.values
         if not values.size:
@@ -77,55 +83,63 @@ class Run:
             raise InputError(
                 f"validation={settings.validation:g} leaves none of {len(labels)} samples to train on"
             )
-        self.held_out, self.training = np.split(self._random(0).permutation(len(labels)), [held_out])
+        self.held_out, self.training = np.split(self._random(_SPLIT).permutation(len(labels)), [held_out])
         self.batches = -(-len(self.training) // settings.batch_size)
         self.steps = self.batches * settings.epochs
+        self.history: tuple[Epoch, ...] = ()
         moments = np.zeros((2 if settings.optimizer == "adam" else 1, len(values)))
         self.state = checkpoints.State(
-            values, moments, np.zeros(4), np.zeros((settings.epochs, len(Epoch._fields)))
+            values, moments, np.zeros(len(_Sums._fields)), np.zeros((settings.epochs, len(Epoch._fields)))
         )
 
     def finish(self, checkpoint: Path | None, report: Callable[[Progress], object] | None) -> Network:
         """Take the steps that remain. A checkpoint is written only for weights whose loss was finite."""
-        state, settings = self.state, self.settings
+        state, size = self.state, self.settings.batch_size
         identity = self._resume(checkpoint) if checkpoint else {}
-        history = tuple(
-            Epoch(int(row[0]), *row[1:]) for row in state.history[: state.step // self.batches].tolist()
-        )
         if report and state.step == self.steps:
-            report(Progress(state.step, self.steps, history[-1], history))
+            report(Progress(state.step, self.steps, self.history[-1], self.history))
         began, saved, order = monotonic() - state.seconds, monotonic(), None
         while state.step < self.steps:
             epoch, place = divmod(state.step, self.batches)
             if order is None or place == 0:
-                order = self._random(1 + epoch).permutation(self.training)
-            batch = order[place * settings.batch_size : (place + 1) * settings.batch_size]
-            sums, gradient = self._measure(batch, training=True)
-            if not np.isfinite(sums[1]):
+                order = self._random(_ORDER + epoch).permutation(self.training)
+            sums, gradient = self._measure(order[place * size : (place + 1) * size], training=True)
+            if not np.isfinite(sums.loss):
                 raise self._diverged(checkpoint)
-            if checkpoint and (place == 0 or monotonic() - saved > CHECKPOINT_SECONDS):
+            if checkpoint and (place == 0 or monotonic() - saved >= CHECKPOINT_SECONDS):
                 checkpoints.save(checkpoint, identity, state)
                 saved = monotonic()
-            rate = settings.rate(state.step / self.steps)
-            update = (rate, settings.weight_decay, LONGEST_GRADIENT, state.step)
-            if not _core.update(state.values, gradient, state.moments, *update):
+            if not self._update(gradient):
                 raise self._diverged(checkpoint)
-            self.parameters.changed()
-            state.sums += sums
-            means = (state.sums[1:] / state.sums[0]).tolist()
-            validated = self._validate() if place + 1 == self.batches else []
-            state.seconds = monotonic() - began
-            current = Epoch(epoch + 1, state.seconds, self._strength(), rate, *means, *validated)
-            state.step += 1
-            if place + 1 == self.batches:
-                state.history[epoch], state.sums[:], history = current, 0, (*history, current)
+            current = self._record(sums, began)
             if report:
-                report(Progress(state.step, self.steps, current, history))
-        if not np.isfinite(self._measure(self.training[: settings.batch_size], training=False)[0][1]):
+                report(Progress(state.step, self.steps, current, self.history))
+        if not np.isfinite(self._measure(self.training[:size], training=False)[0].loss):
             raise self._diverged(checkpoint)
         if checkpoint:
             checkpoints.save(checkpoint, identity, state)
         return self.parameters.network()
+
+    def _update(self, gradient: Floats) -> bool:
+        state = self.state
+        update = (self._rate(), self.settings.weight_decay, LONGEST_GRADIENT, state.step)
+        finite = _core.update(state.values, gradient, state.moments, *update)
+        self.parameters.changed()
+        return finite
+
+    def _record(self, sums: _Sums, began: float) -> Epoch:
+        """Count the step as done, and close the epoch if it was the last of one."""
+        state = self.state
+        epoch, place = divmod(state.step, self.batches)
+        is_last = place + 1 == self.batches
+        state.sums += sums
+        means = (state.sums[1:] / state.sums[0]).tolist() + (self._validate() if is_last else [])
+        state.seconds = monotonic() - began
+        current = Epoch(epoch + 1, state.seconds, self._strength(), self._rate(), *means)
+        state.step += 1
+        if is_last:
+            state.history[epoch], state.sums[:], self.history = current, 0, (*self.history, current)
+        return current
 
     def _resume(self, checkpoint: Path) -> dict[str, Any]:
         start = self.parameters.start.to_onnx().SerializeToString(deterministic=True)
@@ -136,42 +150,45 @@ class Run:
             if not 0 <= self.state.step <= self.steps:
                 raise InputError(f"{checkpoint} is damaged: it is at step {self.state.step} of {self.steps}")
             self.parameters.changed()
+            rows = self.state.history[: self.state.step // self.batches].tolist()
+            self.history = tuple(Epoch(int(row[0]), *row[1:]) for row in rows)
         return identity
 
-    def _random(self, stream: int) -> "np.random.Generator":
-        return np.random.default_rng([self.settings.seed, 1 + stream])
+    def _random(self, *stream: int) -> "np.random.Generator":
+        return np.random.default_rng([self.settings.seed, *stream])
 
     def _strength(self) -> float:
         return self.settings.strength((self.state.step + 1) / self.steps)
 
-    def _measure(self, batch: Indices, training: bool) -> tuple[Floats, Floats]:
-        """The count and the sums of loss, errors and robust errors; in training also the gradient."""
+    def _rate(self) -> float:
+        return self.settings.rate(self.state.step / self.steps)
+
+    def _measure(self, batch: Indices, training: bool) -> tuple[_Sums, Floats]:
+        """In training also the gradient."""
         method, labels, evaluate = self.settings.method, self.labels[batch], self.parameters.evaluate
         strength = self._strength() if training else None
-        mix = self.settings.plain_share((self.state.step + 1) / self.steps)
+        mix = self.settings.plain_share(self._strength())
         points = _points(self.rows[batch])
-        safe: NDArray[Any]
         if method == "pgd":
             clean = evaluate(labels, points, None, method, (mix, 0) if training and mix else None)
-            kept = clean.gradient.copy()
-            worst = _points(self.threat.worst(batch, strength, lambda *where: self._attack(batch, *where)))
-            found = evaluate(labels, worst, None, method, (1 - mix, 0) if training else None)
-            if kept.size:
-                found.gradient[:] += kept
-            robust, safe = found.plain.sum(), found.correct & clean.correct
+            plain_gradient = clean.gradient.copy()
+            worst = self.threat.worst(batch, strength, partial(self._attack, batch))
+            found = evaluate(labels, _points(worst), None, method, (1 - mix, 0) if training else None)
+            if plain_gradient.size:
+                found.gradient[:] += plain_gradient
+            robust, unsafe = found.plain, float(np.count_nonzero(~(found.correct & clean.correct)))
         else:
-            threat = self.threat
-            bounded = method != "standard" and isinstance(threat, BallThreat)
-            regions = threat.regions(batch, strength) if bounded else None  # type: ignore[attr-defined]
-            draws = np.random.default_rng([self.settings.seed, 0, 1 + self.state.step]).random(len(batch))
+            regions = None if method == "standard" else self.threat.regions(batch, strength)
+            draws = self._random(_DRAWS, 1 + self.state.step).random(len(batch))
             clean = found = evaluate(
                 labels, points, regions, method, (mix, 1 - mix) if training else None, draws
             )
-            robust, safe = found.robust.sum(), found.certified if bounded else np.array(nan)
-        loss = mix * float(clean.plain.sum()) + (1 - mix) * float(robust)
-        return np.array(
-            [len(batch), loss, len(batch) - clean.correct.sum(), len(batch) - safe.sum()]
-        ), found.gradient
+            robust, unsafe = (
+                found.robust,
+                nan if regions is None else float(np.count_nonzero(~found.certified)),
+            )
+        loss = mix * float(clean.plain.sum()) + (1 - mix) * float(robust.sum())
+        return _Sums(len(batch), loss, float(np.count_nonzero(~clean.correct)), unsafe), found.gradient
 
     def _attack(self, batch: Indices, regions: _core.Regions, latent_map: Any) -> Floats:
         options = _core.AttackOptions(

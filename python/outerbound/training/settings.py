@@ -57,9 +57,9 @@ class Settings:
         """The share of the training radius."""
         return min(done / self.ramp, 1.0) if self.ramp else 1.0
 
-    def plain_share(self, done: float) -> float:
+    def plain_share(self, strength: float) -> float:
         first, last = self.plain_mix
-        return 1.0 if self.method == "standard" else first + (last - first) * self.strength(done)
+        return 1.0 if self.method == "standard" else first + (last - first) * strength
 
     def rate(self, done: float) -> float:
         if self.schedule == "cosine":

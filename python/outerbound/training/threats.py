@@ -23,6 +23,9 @@ class Threat(Protocol):
 
     x: Samples
 
+    def regions(self, batch: Indices, strength: float | None) -> _core.Regions:
+        """For the methods that bound the loss."""
+
     def worst(self, batch: Indices, strength: float | None, search: Search) -> Samples:
         """The perturbed inputs, as contiguous rows."""
 
@@ -56,6 +59,9 @@ class DistortionThreat:
             if distortion.size is None:
                 raise InputError("train_eps cannot be given beside a region of latents")
             self._sizes = np.full(len(distortion), number("train_eps", train_eps))
+
+    def regions(self, batch: Indices, strength: float | None) -> _core.Regions:
+        raise InputError("the bounds need a Ball; train on a Distortion with the method pgd")
 
     def worst(self, batch: Indices, strength: float | None, search: Search) -> Samples:
         part = self._whole._take(batch)
