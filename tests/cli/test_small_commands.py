@@ -39,11 +39,12 @@ def test_default_threads_follow_slurm():
 
 def test_the_demo_brackets_the_robust_error(command):
     table = [line.split() for line in command("demo").out.splitlines() if "%" in line]
-    assert table
+    standard, robust = table
+    assert float(robust[-1].rstrip("%")) < float(standard[-2].rstrip("%"))
     for row in table:
         test, _, pgd, bound = (float(cell.rstrip("%")) for cell in row[-4:])
         assert test <= pgd <= bound
-        assert test < 5
+        assert test < 10
 
 
 def test_the_demo_saves_its_files_but_overwrites_none(command, folder):

@@ -4,20 +4,24 @@ import time
 from pathlib import Path
 
 import click
+import numpy as np
 
 import outerbound as ob
 from outerbound import demo as material
 from outerbound.cli import options
-from outerbound.cli.display import show_facts
-from outerbound.cli.report import describe_ball, show_tally
+from outerbound.cli.display import show_facts, show_table
+from outerbound.cli.report import describe_ball, error_columns
 from outerbound.io.data import Data
 from outerbound.jobs.certifying import Settings, Tally, certification
 from outerbound.jobs.work import run_here
 
-SAMPLES = 500
+TRAINING_SAMPLES = 6000
+TEST_SAMPLES = 200
+EPS = 0.1
+EPOCHS = {"standard": 4, "ibp": 12}
 
 
-@click.command(short_help="Certify a small built-in network; needs no files.")
+@click.command(short_help="Train, attack and certify two small networks; needs no files.")
 @click.option(
     "--save",
     type=click.Path(file_okay=False, path_type=Path),
@@ -26,7 +30,7 @@ SAMPLES = 500
 )
 @options.threads
 def demo(save: Path | None, threads: int | None) -> None:
-    """Certify a small network on generated images of digits."""
+    """Train a standard and a robust network on generated digits, then attack and certify both."""
     if save:
         for name in ("model.onnx", "data.npz"):
             if (save / name).exists():
@@ -35,21 +39,28 @@ def demo(save: Path | None, threads: int | None) -> None:
         click.echo(f"wrote model.onnx and data.npz to {save}")
         return
     began = time.perf_counter()
-    data = Data(*material.draw_digits(SAMPLES, seed=0), scale=255)
-    settings = Settings(eps=(0.02, 0.05, 0.1), clip=(0, 1), attack=True)
-    tally = Tally(settings.eps, settings.attack)
-    for rows in run_here(certification(ob.load(material.MODEL), data, range(SAMPLES), settings), threads):
-        tally.add(rows)
+    images, labels = material.draw_digits(TRAINING_SAMPLES, seed=1)
+    test = Data(*material.draw_digits(TEST_SAMPLES, seed=0), scale=255)
+    settings = Settings(eps=(EPS,), clip=(0, 1), attack=True)
+    ball = ob.Ball(images / np.float32(255), EPS, clip=settings.clip)
+    errors = {}
+    for method, epochs in EPOCHS.items():
+        click.echo(f"{method}: training, attacking and certifying", err=True)
+        net = ob.train("conv-small", ball, labels, method, epochs=epochs, learning_rate=3e-3, threads=threads)
+        tally = Tally(settings.eps, settings.attack)
+        for rows in run_here(certification(net, test, range(TEST_SAMPLES), settings), threads):
+            tally.add(rows)
+        errors[method] = error_columns(tally.counts(EPS))
     show_facts(
         {
-            "model": "a small convolutional network",
-            "data": f"{SAMPLES} generated images of digits",
-            "region": describe_ball(settings.norm, settings.clip),
-            "time": f"{time.perf_counter() - began:.2f} s",
+            "model": "two convolutions and two dense layers",
+            "data": f"generated images of digits: {TRAINING_SAMPLES:,} to train on, {TEST_SAMPLES} to test",
+            "region": f"{describe_ball(settings.norm, settings.clip)}, of radius {EPS:g}",
+            "time": f"{time.perf_counter() - began:.1f} s",
         }
     )
-    show_tally(tally)
+    show_table(["training", *errors["standard"]], [[method, *row.values()] for method, row in errors.items()])
     click.echo(
-        "\nA certified image keeps its class however each pixel moves by up to eps. A broken one was\n"
-        "changed by an attack. The true robust error lies between the PGD error and the bound."
+        f"\nFGSM and PGD are attacks that move each pixel by up to {EPS:g}. No attack, however clever, can\n"
+        "do better than the robust error bound, which is proved. The ibp network was trained on it."
     )
