@@ -30,9 +30,10 @@ def networks():
         "relu": dense("relu"),
         "leaky": dense(("leaky_relu", 0.125)),
         "valley": dense(("leaky_relu", -0.5)),
-        "clip": dense(("clip", -0.5, 1.0)),
+        "clip": dense(("clip", -0.25, 3.0)),
         "sigmoid": dense("sigmoid"),
         "tanh": dense("tanh"),
+        "saturated": ([layer(20, 7), ("clip", -0.25, 0.5), layer(4, 20)], (7,)),
         "linear": ([layer(5, 3), layer(4, 5)], (3,)),
         "wide": ([layer(75, 5), "relu", layer(70, 75), "relu", layer(70, 70)], (5,)),
         "conv": (

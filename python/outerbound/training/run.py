@@ -17,7 +17,7 @@ from outerbound.network import Network
 from outerbound.regions import Samples
 from outerbound.training import state as checkpoints
 from outerbound.training.parameters import Parameters
-from outerbound.training.settings import LONGEST_GRADIENT, Settings
+from outerbound.training.settings import LONGEST_GRADIENT, LOSS_METHODS, Settings
 from outerbound.training.threats import Threat
 
 CHECKPOINT_SECONDS = 30
@@ -74,6 +74,8 @@ class Run:
     ) -> None:
         self.threat, self.labels, self.settings, self.threads = threat, labels, settings, threads
         self.rows = net._flatten(threat.x)
+        if settings.method in LOSS_METHODS:
+            threat.regions(np.arange(1), None)  # One that has none is refused before anything else.
         self.parameters = Parameters(net, threads)
         values = self.parameters.values
         if not values.size:
