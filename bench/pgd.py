@@ -1,9 +1,12 @@
 """The times of docs/attacks.md: the same steps of PGD here and in torch, on the same threads.
 
 Runs on mnist_wong_kolter and MNIST under OUTERBOUND_DATA, and else on the demo's network and digits.
+The arguments are thread counts.
 """
 
 import os
+import sys
+import time
 import timeit
 from pathlib import Path
 
@@ -59,7 +62,9 @@ def main() -> None:
     x, module = data.samples().astype(np.float32), in_torch(net)
     labels = net(x).argmax(axis=1)
     np.testing.assert_allclose(module(torch.tensor(x)).numpy(), net(x), atol=1e-3)
-    for threads in (1, 2):
+    for threads in map(int, sys.argv[1:] or (1, 2)):
+        # One thread's CPU time is its wall time, less what other programs took.
+        timer = time.process_time if threads == 1 else time.perf_counter
         torch.set_num_threads(threads)
         scope = {"ob": ob, "torch_pgd": torch_pgd, "net": net, "module": module, "ball": ob.Ball(x, EPS)}
         scope |= {"labels": labels, "tensors": (torch.tensor(x), torch.tensor(labels))}
@@ -67,7 +72,9 @@ def main() -> None:
             f"ob.attack(net, ball, labels, steps={STEPS}, restarts=0, guided=False, threads={threads})",
             *(f"torch_pgd(module, *tensors, {batch})" for batch in TORCH_BATCHES),
         ]
-        ours, *theirs = (min(timeit.repeat(call, number=1, repeat=3, globals=scope)) for call in calls)
+        ours, *theirs = (
+            min(timeit.repeat(call, timer=timer, number=1, repeat=3, globals=scope)) for call in calls
+        )
         each = 1e6 / (SAMPLES * STEPS)
         print(
             f"{threads} thread(s): {ours * each:.1f} us a sample and step; torch at its best batch size "
