@@ -116,8 +116,7 @@ TEST(the_backward_sweep_matches_a_dense_one) {
 
 // Moves all weights, biases and slopes a little, and adds up what the adjoint says that each move does.
 TEST(the_adjoint_sweep_gives_the_gradient) {
-  int cases = 0;
-  int kinks = 0;
+  int smooth_cases = 0;
   for_each_case(60, [&](Random& random) {
     constexpr double kStep = 1e-9;
     Relaxed<double> relaxed(random, false);
@@ -128,6 +127,10 @@ TEST(the_adjoint_sweep_gives_the_gradient) {
     const auto at = [&](int slot) { return offset(slot, sweep.lanes()) + lane; };
     const double before = sweep.bound(lane);
     double predicted = 0;
+    // Where a coefficient is zero the bound has a kink, and the adjoint gives a supergradient.
+    bool smooth = true;
+    for (int i = 0; i < sweep.trace(0).count; ++i)
+      smooth &= sweep.trace(0).coefficients[at(sweep.trace(0).slot[i])] != 0;
     for (int k = 1; k <= relaxed.graph.last(); ++k) {
       LayerState<double>& state = relaxed.engine.domain.layers[k];
       const Sweep<double>::Trace& trace = sweep.trace(k);
@@ -154,20 +157,20 @@ TEST(the_adjoint_sweep_gives_the_gradient) {
           });
         }
         if (const int curved = state.curved_index[trace.slot[i]]; curved >= 0) {
+          smooth &= trace.nu[at(curved)] != 0;
           state.lines[trace.slot[i]].lower_slope += move;
           state.lines[trace.slot[i]].upper_slope += move;
           predicted += trace.nu[at(curved)] * trace.z[at(curved)] * move;
         }
       }
     }
-    // Where a coefficient is zero the bound has a kink, and the adjoint gives a supergradient.
     relaxed.backward();
     const double error = (sweep.bound(lane) - before - predicted) / kStep;
     CHECK(error < 1e-3);
-    kinks += static_cast<int>(error < -1e-3);
-    ++cases;
+    CHECK(!smooth || error > -1e-3);
+    smooth_cases += static_cast<int>(smooth);
   });
-  CHECK(20 * kinks < cases);
+  CHECK(smooth_cases >= 30);
 }
 
 }  // namespace
