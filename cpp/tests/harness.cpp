@@ -29,6 +29,8 @@ void* allocate(std::size_t size, std::size_t alignment) {
   void* memory = nullptr;
   if (posix_memalign(&memory, std::max(alignment, alignof(std::max_align_t)), size) != 0)
     throw std::bad_alloc();
+  // Fresh pages are zero, which would hide a read of memory that was never written.
+  std::memset(memory, 0x7f, size);
   return memory;
 }
 
