@@ -3,7 +3,7 @@
 import math
 import sys
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from operator import itemgetter
 
@@ -137,6 +137,13 @@ def instruction_set(request):
 @pytest.mark.parametrize("method", LINEAR_METHODS)
 def test_every_bound_holds_exactly(instruction_set, method, dtype):
     assert {seed: found for seed in SEEDS if (found := case(seed).violations(ob.bounds, method, dtype))} == {}
+
+
+@pytest.mark.parametrize("effort", [30, 300, 3000])
+def test_capped_bounds_hold_exactly(effort):
+    capped = partial(ob.bounds, effort=effort)
+    assert any(capped(case(seed).net, case(seed).region).capped.any() for seed in SEEDS)
+    assert [seed for seed in SEEDS if case(seed).violations(capped, "alpha-crown", "float32")] == []
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -45,9 +45,9 @@ HeldRegions balls(const py::array& centres, const Array<double>& radii, double n
 }
 
 JobOptions job_options(std::string method, int steps, bool in_double, bool rigorous, int threads,
-                       double seconds, py::handle solver) {
+                       double seconds, py::handle solver, double memory, double effort) {
   require(threads > 0, "threads must be at least 1");
-  return {std::move(method), steps, in_double, rigorous, threads, seconds, lp_solver(solver)};
+  return {std::move(method), steps, in_double, rigorous, threads, seconds, lp_solver(solver), memory, effort};
 }
 
 Array<double> forward(const Graph& graph, const py::array& x, int threads) {
@@ -78,12 +78,14 @@ py::tuple bounds(const Graph& graph, const HeldRegions& held, const JobOptions& 
   Array<double> upper(Shape{count, job.rows});
   Array<double> slopes(Shape{with_planes ? count : 0, 2, job.rows, graph.input_size()});
   Array<double> intercepts(Shape{with_planes ? count : 0, 2, job.rows});
+  Array<bool> capped(count);
+  job.capped = capped.mutable_data();
   job.lower = lower.mutable_data();
   job.upper = upper.mutable_data();
   job.slopes = with_planes ? slopes.mutable_data() : nullptr;
   job.intercepts = intercepts.mutable_data();
   without_gil([&](Control& control) { bound_all(graph, held.regions, options, control, job); });
-  return py::make_tuple(lower, upper, slopes, intercepts);
+  return py::make_tuple(lower, upper, slopes, intercepts, capped);
 }
 
 Array<double> neuron_bounds(const Graph& graph, const HeldRegions& held, const JobOptions& options) {
@@ -102,10 +104,12 @@ py::tuple certify(const Graph& graph, const HeldRegions& held, const JobOptions&
   Array<bool> correct(count);
   Array<std::int8_t> step(count);
   Array<double> seconds(count);
+  Array<bool> capped(count);
   const CertifyJob job{labels.data(),          margins.mutable_data(), loss.mutable_data(),
-                       correct.mutable_data(), step.mutable_data(),    seconds.mutable_data()};
+                       correct.mutable_data(), step.mutable_data(),    seconds.mutable_data(),
+                       capped.mutable_data()};
   without_gil([&](Control& control) { certify_all(graph, held.regions, options, control, job); });
-  return py::make_tuple(margins, loss, correct, step, seconds);
+  return py::make_tuple(margins, loss, correct, step, seconds, capped);
 }
 
 }  // namespace

@@ -13,17 +13,25 @@ from outerbound.errors import InputError
 MAX_THREADS = 4096
 
 
-def real_array(name: str, values: ArrayLike, *, finite: bool = True) -> NDArray[np.floating[Any]]:
-    """The same numbers as float32 or float64, copied only if they must be."""
+def numbers(name: str, values: ArrayLike) -> NDArray[Any]:
     try:
         given = np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} is not an array of numbers: {error}") from error
     if given.dtype.kind not in "fiub":
         raise InputError(f"{name} must hold real numbers, not {given.dtype}")
+    return given
+
+
+def float_type(array: NDArray[Any]) -> type[np.floating[Any]]:
+    return np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+
+
+def real_array(name: str, values: ArrayLike, *, finite: bool = True) -> NDArray[np.floating[Any]]:
+    """The same numbers as float32 or float64, copied only if they must be."""
+    given = numbers(name, values)
     with _core.DefaultFloats(), np.errstate(all="ignore"):
-        dtype: type[np.floating[Any]] = np.float32 if np.can_cast(given.dtype, np.float32) else np.float64
-        array = given.astype(dtype, copy=False)
+        array = given.astype(float_type(given), copy=False)
         # Two reductions find NaN and infinity without an array of flags.
         ends = (array.min(initial=0), array.max(initial=0))
         if np.isnan(ends).any() or (finite and np.isinf(ends).any()):

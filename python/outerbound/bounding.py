@@ -6,13 +6,13 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from outerbound import _core
 from outerbound.arguments import real_array
 from outerbound.errors import InputError, check_choice
 from outerbound.graph.program import Floats, Indices, Tensor
-from outerbound.methods import BOUND_METHODS, job_options
+from outerbound.methods import BOUND_METHODS, check_budget, job_options
 from outerbound.network import Network
 from outerbound.regions import Box, Region, native_regions, unchecked_box
 
@@ -37,16 +37,22 @@ class LinearBounds:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bounds:
-    """`lower` and `upper` are (batch, rows), and infinite where nothing could be proved."""
+    """`lower` and `upper` are (batch, rows), and infinite where nothing could be proved.
+
+    `capped` says for each sample whether `memory` or `effort` changed what was computed.
+    """
 
     lower: Floats
     upper: Floats
+    capped: NDArray[np.bool_]
     layers: dict[str, Box] | None = None
     linear: LinearBounds | None = None
 
     def __repr__(self) -> str:
         with np.printoptions(precision=4, threshold=20, edgeitems=2):
             parts = [f"lower=\n{self.lower}", f"upper=\n{self.upper}"]
+        if self.capped.any():
+            parts.append(f"capped={np.count_nonzero(self.capped)}")
         if self.layers is not None:
             parts.append(f"layers={list(self.layers)}")
         if self.linear is not None:
@@ -65,6 +71,8 @@ def bounds(
     linear: bool = False,
     deployed: bool = False,
     steps: int | None = None,
+    memory: float | None = None,
+    effort: float | None = None,
     threads: int | None = None,
 ) -> Bounds:
     """Rigorous bounds on each output over the region, or on each row of `spec` times the outputs.
@@ -72,7 +80,8 @@ def bounds(
     `spec` is ([batch,] rows, outputs). `dtype` is the precision of the arithmetic; the bounds hold in
     either. `layers` adds bounds of every ONNX tensor, and `linear` the planes behind the bounds.
     With `deployed` they also hold for float32 execution of the ONNX graph. `steps` sets how long
-    alpha-crown optimises.
+    alpha-crown optimises. `memory` is a budget in bytes for the computation, and `effort` one in
+    multiply-adds for each layer, which has a default whenever `memory` is given.
     """
     return _bounds(
         net,
@@ -84,6 +93,8 @@ def bounds(
         linear=linear,
         deployed=deployed,
         steps=steps,
+        memory=memory,
+        effort=effort,
         threads=threads,
     )
 
@@ -121,11 +132,12 @@ def _bound_network(
     **settings: Any,
 ) -> Bounds:
     check_choice("method", method, BOUND_METHODS)
+    check_budget(method, settings.get("memory"), settings.get("effort"))
     check_boundable(net)
     regions = native_regions(region, net._flatten)
     rows = None if spec is None else spec_rows(spec, len(region), net.output_size)
     options = job_options(region, "crown" if method == "sdp" else method, dtype=dtype, **settings)
-    lower, upper, slopes, intercepts = _core.bounds(
+    lower, upper, slopes, intercepts, capped = _core.bounds(
         net._graph(deployed=deployed), regions, options, rows, linear
     )
     if method == "sdp":
@@ -139,7 +151,9 @@ def _bound_network(
     planes = (
         LinearBounds(*(Plane(slopes[:, side], intercepts[:, side]) for side in (0, 1))) if linear else None
     )
-    return Bounds(lower, upper, _tensor_bounds(net, regions, options, deployed) if layers else None, planes)
+    return Bounds(
+        lower, upper, capped, _tensor_bounds(net, regions, options, deployed) if layers else None, planes
+    )
 
 
 def spec_rows(spec: ArrayLike, samples: int, outputs: int) -> Floats:

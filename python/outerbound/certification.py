@@ -15,7 +15,7 @@ from outerbound.completion import complete
 from outerbound.distortions.distortion import Distortion
 from outerbound.errors import check_choice
 from outerbound.graph.program import Floats
-from outerbound.methods import CERTIFY_METHODS, job_options
+from outerbound.methods import CERTIFY_METHODS, check_budget, job_options
 from outerbound.network import Network
 from outerbound.regions import Region, native_regions
 
@@ -28,7 +28,7 @@ class Certificate:
 
     `margins` holds lower bounds of y[label] - y[k] for the other classes k, ascending, and `loss` an
     upper bound of the worst cross-entropy. `decided_by` names the step that certified or broke the
-    sample, and is empty otherwise.
+    sample, and is empty otherwise. `capped` says whether `memory` or `effort` changed what was computed.
     """
 
     certified: NDArray[np.bool_]
@@ -36,10 +36,12 @@ class Certificate:
     margins: Floats
     loss: Floats
     decided_by: NDArray[np.str_]
+    capped: NDArray[np.bool_]
 
     def __repr__(self) -> str:
         counts = (f"{status}={np.count_nonzero(self.status == status)}" for status in STATUSES)
-        return f"Certificate(samples={len(self.status)}, {', '.join(counts)})"
+        capped = f", capped={np.count_nonzero(self.capped)}" if self.capped.any() else ""
+        return f"Certificate(samples={len(self.status)}, {', '.join(counts)}{capped})"
 
 
 def certify(
@@ -52,6 +54,8 @@ def certify(
     dtype: DTypeLike = "float32",
     deployed: bool = False,
     steps: int | None = None,
+    memory: float | None = None,
+    effort: float | None = None,
     seed: int = 0,
     indices: ArrayLike | None = None,
     threads: int | None = None,
@@ -74,6 +78,8 @@ def certify(
         dtype=dtype,
         deployed=deployed,
         steps=steps,
+        memory=memory,
+        effort=effort,
         seed=seed,
         indices=indices,
         threads=threads,
@@ -86,6 +92,7 @@ def certificate(
     step: ArrayLike,
     broken: ArrayLike = False,
     loss: Floats | None = None,
+    capped: ArrayLike = False,
 ) -> Certificate:
     """The verdicts that follow from rigorous margins and replayed counterexamples."""
     certified = np.asarray((margins > 0).all(axis=1))
@@ -95,7 +102,7 @@ def certificate(
     if loss is None:
         loss = np.array([_core.worst_cross_entropy(row) for row in margins])
     decided_by = np.where(certified | (status == "broken"), step, "")
-    return Certificate(certified, status, margins, loss, decided_by)
+    return Certificate(certified, status, margins, loss, decided_by, np.full(len(status), capped, bool))
 
 
 @singledispatch
@@ -117,6 +124,7 @@ def _certify_network(
     **settings: Any,
 ) -> Certificate:
     check_choice("method", method, CERTIFY_METHODS)
+    check_budget(method, settings["memory"], settings["effort"])
     regions = native_regions(region, net._flatten)
     classes = class_labels(labels, len(region), net.output_size)
     graph = net._graph(deployed=deployed)
@@ -124,7 +132,7 @@ def _certify_network(
     options = job_options(
         region, {"complete": "auto", "sdp": "crown"}.get(method, method), timeout=timeout, **settings
     )
-    margins, loss, correct, rung, spent = _core.certify(graph, regions, options, classes)
+    margins, loss, correct, rung, spent, capped = _core.certify(graph, regions, options, classes)
     if method == "sdp":
         from outerbound.sdp.runtime import arithmetic
 
@@ -135,7 +143,7 @@ def _certify_network(
         return certificate(np.maximum(margins, found), correct, method)
     step = np.array(_core.LADDER)[rung] if climbs else method
     if method != "complete":
-        return certificate(margins, correct, step, loss=loss)
+        return certificate(margins, correct, step, loss=loss, capped=capped)
     left, threads = seconds(timeout) - spent, settings["threads"]
     broken, searched = complete(
         net, graph, region, classes, margins, correct, left, seed=seed, indices=indices, threads=threads

@@ -98,7 +98,7 @@ class Bounder:
         below = [array[None, : len(rows)] for array in found]
         above = [-array[None, len(rows) :] for array in found]
         planes = LinearBounds(Plane(*below[1:]), Plane(*above[1:])) if linear else None
-        return Bounds(below[0], above[0], boxes, planes)
+        return Bounds(below[0], above[0], np.zeros(1, bool), boxes, planes)
 
     def snapshot(self) -> object:
         """The present state, for `restore` on any bounder of the same network, method and dtype."""

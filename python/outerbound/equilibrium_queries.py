@@ -34,7 +34,7 @@ def _bound_equilibrium(
         equilibrium = Equilibrium(net)
         for sample, patch in enumerate(patches(net, region)):
             found[sample] = equilibrium.upper_bounds(patch, both[sample % len(both)], method == "sdp")
-    return Bounds(-found[:, : rows.shape[1]], found[:, rows.shape[1] :])
+    return Bounds(-found[:, : rows.shape[1]], found[:, rows.shape[1] :], np.zeros(len(region), bool))
 
 
 @_certify.register
@@ -122,3 +122,5 @@ def _check(region: Region, method: str, methods: tuple[str, ...], **options: Any
     for name in ("layers", "linear", "deployed"):
         if options.get(name):
             raise InputError(f"{name}=True needs an ONNX network, not an equilibrium network")
+    if options["memory"] is not None or options["effort"] is not None:
+        raise InputError("memory and effort need an ONNX network, not an equilibrium network")

@@ -1,6 +1,7 @@
 """The bounding methods by name, and their settings as the core takes them."""
 
 from math import inf
+from numbers import Real
 
 from numpy.typing import DTypeLike
 
@@ -14,6 +15,15 @@ LINEAR_METHODS = ("ibp", "crown-ibp", "wong-kolter", "crown", "alpha-crown")
 BOUND_METHODS = (*LINEAR_METHODS, "lp", "sdp")
 CERTIFY_METHODS = (*BOUND_METHODS, "auto", "complete")
 
+# Multiply-adds for each layer under a budget: under a minute of one core.
+DEFAULT_EFFORT = 4e12
+
+
+def check_budget(method: str, memory: float | None, effort: float | None) -> None:
+    """Solvers and searches take what they need, so a budget could not be kept with them."""
+    if (memory is not None or effort is not None) and method not in (*LINEAR_METHODS, "auto"):
+        raise InputError(f"memory and effort serve {', '.join(LINEAR_METHODS)} and auto, not {method}")
+
 
 def job_options(
     region: Region,
@@ -24,6 +34,8 @@ def job_options(
     timeout: float | None = None,
     threads: int | None = None,
     rigorous: bool = True,
+    memory: float | None = None,
+    effort: float | None = None,
 ) -> _core.JobOptions:
     if method == "lp" and isinstance(region, Ball) and region.norm != inf:
         raise InputError(
@@ -38,4 +50,14 @@ def job_options(
         thread_count(threads),
         seconds(timeout),
         Session,
+        _limit("memory", memory, inf),
+        _limit("effort", effort, inf if memory is None else DEFAULT_EFFORT),
     )
+
+
+def _limit(name: str, value: object, default: float) -> float:
+    if value is None:
+        return default
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
+        raise InputError(f"{name} must be a positive number, not {value!r}")
+    return float(value)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from outerbound import _core
+from outerbound.arguments import float_type, numbers
 from outerbound.errors import InputError
 from outerbound.graph.native import compile_program, forward
 from outerbound.graph.program import Program
@@ -171,15 +172,9 @@ def load(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> Network:
 
 def flatten_samples(x: ArrayLike, shape: tuple[int, ...]) -> NDArray[np.floating[Any]]:
     """A batch as contiguous rows of float32 or float64, copied only if it must be."""
-    try:
-        array = np.asarray(x)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"the input is not an array of numbers: {error}") from error
-    if array.dtype.kind not in "fiub":
-        raise InputError(f"the input must hold real numbers, not {array.dtype}")
+    array = numbers("the input", x)
     _check_samples(array.shape, shape)
-    dtype: type[np.floating[Any]] = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
-    return np.ascontiguousarray(array, dtype).reshape(len(array), prod(shape))
+    return np.ascontiguousarray(array, float_type(array)).reshape(len(array), prod(shape))
 
 
 def _without_batch(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -188,6 +188,34 @@ def training(history: Sequence[Epoch]) -> Figure:
     return figure
 
 
+def transfer(accuracy: Floats, names: Sequence[str], columns: Sequence[tuple[str, float]]) -> Figure:
+    """A heat map of accuracy by model, and by attack and size."""
+    figure = _figure(0.3 * len(columns) + 0.08 * max(map(len, names)) + 1.5, 0.3 * len(names) + 1.4)
+    ax = figure.subplots()
+    ax.imshow(100 * accuracy, cmap="viridis", vmin=0, vmax=100, aspect="auto")
+    for (row, column), share in np.ndenumerate(accuracy):
+        colour = "black" if share > 0.6 else "white"
+        ax.text(column, row, f"{100 * share:.0f}", ha="center", va="center", color=colour, fontsize=8)
+    sizes = ["" if attack == "none" else f"{size:.3g}" for attack, size in columns]
+    ax.set_xticks(range(len(columns)), sizes, rotation=90, fontsize=8)
+    ax.set_yticks(range(len(names)), names, parse_math=False)
+    ax.set_xlabel("accuracy (%) by model, attack and size")
+    for name in dict.fromkeys(attack for attack, _ in columns):
+        own = [k for k, (attack, _) in enumerate(columns) if attack == name]
+        ax.text(
+            sum(own) / len(own),
+            -0.65,
+            name,
+            ha="center",
+            va="bottom",
+            rotation=90 * (len(name) > 4 * len(own)),
+        )
+        ax.axvline(own[0] - 0.5, color="white", linewidth=3)
+    ax.tick_params(length=0)
+    ax.set_frame_on(False)
+    return figure
+
+
 def _figure(width: float, height: float) -> Figure:
     """A figure outside pyplot, which needs no display and is freed like any object."""
     figure = require("matplotlib.figure", "plot").Figure((width, height), layout="constrained")

@@ -9,6 +9,8 @@ from outerbound.graph.program import Floats, Indices
 from outerbound.methods import job_options
 from outerbound.regions import Samples, native_regions, unchecked_box
 
+_REPLAY_EFFORT = 5e11
+
 
 def enclose_outputs(graph: _core.Graph, x: Samples, threads: int | None) -> tuple[Floats, Floats]:
     """Rigorous bounds on the outputs at the rows of x."""
@@ -26,6 +28,10 @@ def predictions(graph: _core.Graph, x: Samples, threads: int | None) -> Indices:
     for k in np.flatnonzero(~sure):
         ends = _core.neuron_bounds(graph, *_at_points(x[[k]], 1))[:, :, -graph.output_size :]
         sure[k] = _wins(winners[[k]], ends[:, 2], ends[:, 3])[0]
+    # In a deep network the intervals of rounding alone can grow past the lead.
+    if (unsure := np.flatnonzero(~sure)).size:
+        regions, options = _at_points(x[unsure], threads, "crown", _REPLAY_EFFORT)
+        sure[unsure] = (_core.certify(graph, regions, options, winners[unsure])[0] > 0).all(axis=1)
     return np.where(sure, winners, -1)
 
 
@@ -35,6 +41,10 @@ def _wins(winners: Indices, lower: Floats, upper: Floats) -> NDArray[np.bool_]:
     return np.asarray((np.where(classes < own, least > upper, least >= upper) | (classes == own)).all(axis=1))
 
 
-def _at_points(x: Samples, threads: int | None) -> tuple[_core.Regions, _core.JobOptions]:
+def _at_points(
+    x: Samples, threads: int | None, method: str = "ibp", effort: float | None = None
+) -> tuple[_core.Regions, _core.JobOptions]:
     points = unchecked_box(x, x)
-    return native_regions(points), job_options(points, "ibp", dtype="float64", threads=threads)
+    return native_regions(points), job_options(
+        points, method, dtype="float64", effort=effort, threads=threads
+    )

@@ -48,13 +48,16 @@ def radius(
     clip: tuple[ArrayLike, ArrayLike] | None = None,
     tolerance: float = 0.01,
     timeout: float | None = None,
+    memory: float | None = None,
+    effort: float | None = None,
     seed: int = 0,
     indices: ArrayLike | None = None,
     threads: int | None = None,
 ) -> Radius:
     """Per sample, the largest radius that `method` certifies and the smallest at which PGD succeeds.
 
-    Each comes from a bisection, to within the share `tolerance`. `timeout` is per sample and radius tried.
+    Each comes from a bisection, to within the share `tolerance`. `timeout` is per sample and radius tried,
+    and like `memory` and `effort` applies to the proofs.
     """
     if not isinstance(tolerance, Real) or not 1e-12 <= float(tolerance) <= 1:
         raise InputError(f"tolerance must be a number from 1e-12 to 1, not {tolerance!r}")
@@ -68,7 +71,7 @@ def radius(
         return {"region": region, "labels": classes[samples], "indices": places[samples], "seed": seed}
 
     def unproved(samples: Indices, eps: Floats) -> NDArray[np.bool_]:
-        given = arguments(samples, eps)
+        given = arguments(samples, eps) | {"memory": memory, "effort": effort}
         return ~certify(net, **given, method=method, timeout=timeout, threads=threads).certified
 
     def broken(samples: Indices, eps: Floats) -> NDArray[np.bool_]:

@@ -173,3 +173,12 @@ def test_an_equilibrium_network_is_a_model_too(command, folder):
     with np.load("a.npz") as saved:
         assert saved["x"].argmax(axis=1).tolist() == [1, 0]
     assert "MonDEQ" in command("info deq.npz").out
+
+
+def test_a_capped_run_says_so(command, folder):
+    line = f"{CERTIFY} --eps 0.05 --method crown --count 20"
+    assert "capped" not in command.json(f"{line} --memory 1e9")[0]
+    (counts,) = command.json(f"{line} --effort 100 --out results.csv")
+    assert counts["capped"] == sum(row["capped"] == "1" for row in read_rows(folder / "results.csv")) > 0
+    assert "capped" in command(f"{line} --effort 100").out
+    assert "needs memory of at least" in command.refusal(f"{line} --memory 1000")

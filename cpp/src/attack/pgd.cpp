@@ -10,7 +10,6 @@
 #include "base/parallel.h"
 #include "bounds/engine.h"
 #include "graph/evaluator.h"
-#include "kernels/dispatch.h"
 
 namespace outerbound {
 namespace {
@@ -18,6 +17,11 @@ namespace {
 // A step that fails to raise the loss was too long.
 constexpr double kShrink = 0.5;
 constexpr double kGrow = 1.2;
+
+// A sweep for every neuron of a network of ImageNet's size would take hours.
+bool crown_is_affordable(const Graph& graph) {
+  return graph.neuron_count() * graph.traits(graph.last()).multiply_adds < 1e13;
+}
 
 struct Attack {
   const Graph& graph;
@@ -110,7 +114,7 @@ class Attacker {
     lane.aims.clear();
     lane.relaxation.clear();
     std::ranges::copy(lane.region.centre(), best(lane).begin());
-    if (attack_.options.guided && !job.map) consult_crown(lane);
+    if (attack_.options.guided && !job.map && crown_is_affordable(attack_.graph)) consult_crown(lane);
     begin_run(lane, 0);
   }
 
@@ -249,8 +253,7 @@ void attack_all(const Graph& graph, const Weights<float>& weights, const Regions
   require(job.map || regions.first.size == graph.input_size(), "the region does not fit the network's input");
   require(options.steps >= 0 && options.restarts >= 0, "steps and restarts must not be negative");
   require(options.threads > 0, "threads must be at least 1");
-  // Two vectors keep the kernels busy; a large network gets one, for memory's sake.
-  const int widest = kernels<float>().vector_lanes * (graph.neuron_count() < 1e5 ? 2 : 1);
+  const int widest = points_per_block<float>(graph);
   const auto teams = static_cast<int>(std::min<std::int64_t>(options.threads, regions.count));
   if (teams == 0) return;
   const auto width = static_cast<int>(std::min<std::int64_t>(widest, (regions.count + teams - 1) / teams));

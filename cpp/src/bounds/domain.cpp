@@ -10,15 +10,6 @@ namespace {
 // A neuron's term is rounded fewer times than this before it joins a partial sum.
 constexpr int kRoundingsPerNeuron = 10;
 
-template <class T>
-Extent<T> extent_between(T lower, T upper) {
-  // The margin covers the subtraction's rounding, and then the sum's in `magnitude`.
-  constexpr T kMargin = 1 + 2 * std::numeric_limits<T>::epsilon();
-  const T centre = lower / 2 + upper / 2;
-  const T radius = std::max(upper - centre, centre - lower) * kMargin;
-  return {centre, radius, (std::abs(centre) + radius) * kMargin};
-}
-
 }  // namespace
 
 template <class T>
@@ -45,6 +36,7 @@ Domain<T>::Domain(const Graph& graph, const Weights<T>& weights, bool rigorous)
     widest = std::max(widest, size);
   }
   sums_.resize(4 * padded(widest));
+  bent_.resize(widest + 1);
 }
 
 template <class T>
@@ -169,41 +161,44 @@ void Domain<T>::relax(int k, std::optional<SlopeRule> rule) {
   const Range identity = f.shortcuts.identity;
   const bool zero_is_dead = k > 0 && f.is_identity();
 
+  int* const neuron = state.neuron.data();
+  int* const rank = state.rank.data();
   int live = 0;
-  bool crossed = false;
   for (int j = 0; j < size; ++j) {
-    state.rank[j] = live;
-    state.neuron[live] = j;
-    live +=
-        static_cast<int>(!((upper[j] <= zero_up_to) | (zero_is_dead & (upper[j] == 0) & (lower[j] == 0))));
-    crossed |= lower[j] > upper[j];
+    rank[j] = live;
+    neuron[live] = j;
+    live += static_cast<int>(!(upper[j] <= zero_up_to));
+    if (zero_is_dead) live -= static_cast<int>((upper[j] == 0) & (lower[j] == 0));
   }
-  state.rank[size] = state.live = live;
-  empty |= crossed;
+  rank[size] = state.live = live;
+  int crossed = 0;
+  for (int j = 0; j < size; ++j) crossed |= static_cast<int>(lower[j] > upper[j]);
+  empty |= crossed != 0;
+
+  // Stable and unstable neurons alternate unpredictably, so all are first treated as if f only clamped z.
+  const T least =
+      identity.lower == -kInfinity ? -std::numeric_limits<T>::infinity() : above<T>(identity.lower);
+  const T most = identity.upper == kInfinity ? std::numeric_limits<T>::infinity() : below<T>(identity.upper);
+  const Clamping<T> clamping{live, neuron, lower, upper, least, most, state.extents.data(), bent_.data()};
+  auto [bent, largest_z, largest_x] = kernels_->clamp(clamping);
+  std::fill_n(state.curved_index.data(), live, -1);
+  std::fill_n(state.lines.data(), live, Lines<T>{1, 1, 0, 0});
 
   state.curved.clear();
-  T largest_z = 0;
-  T largest_x = 0;
-  for (int slot = 0; slot < live; ++slot) {
-    const int j = state.neuron[slot];
+  for (const int slot : std::span(bent_).first(rule || !f.shortcuts.clamps ? bent : 0)) {
+    const int j = neuron[slot];
     const T l = lower[j];
     const T u = std::max(l, upper[j]);
-    Range x{l, u};
-    state.curved_index[slot] = -1;
-    if (l >= identity.lower && u <= identity.upper) {
-      state.lines[slot] = {1, 1, 0, 0};
-      state.extents[slot] = extent_between(l, u);
-    } else {
-      x = f.range(j, l, u);
-      state.extents[slot] = extent_between(below<T>(x.lower), above<T>(x.upper));
-      if (rule) state.lines[slot] = lines(k, j, l, u, *rule);
-      if (rule && !f.is_straight(j, l, u) && std::isfinite(u - l)) {
-        state.curved_index[slot] = count_of(state.curved);
-        state.curved.push_back(j);
-      }
+    if (!f.shortcuts.clamps) {
+      const Range x = f.range(j, l, u);
+      state.extents[slot] = kernels_->extent_between(below<T>(x.lower), above<T>(x.upper));
+      largest_x = std::max(largest_x, static_cast<T>(std::max(-x.lower, x.upper)));
     }
-    largest_z = std::max(largest_z, std::max(-l, u));
-    largest_x = std::max(largest_x, static_cast<T>(std::max(-x.lower, x.upper)));
+    if (rule) state.lines[slot] = lines(k, j, l, u, *rule);
+    if (rule && !f.is_straight(j, l, u) && std::isfinite(u - l)) {
+      state.curved_index[slot] = count_of(state.curved);
+      state.curved.push_back(j);
+    }
   }
   state.largest_x = 2.0 * largest_x;
   // Each lambda may underflow, which counts times z, and so may each term of a nu, times x.

@@ -77,6 +77,7 @@ class Domain {
   bool rigorous_;
   double sum_gamma_;
   Buffer<T> sums_;
+  Buffer<int> bent_;
 };
 
 }  // namespace outerbound

@@ -1,6 +1,7 @@
 #include "bounds/engine.h"
 
 #include <algorithm>
+#include <iterator>
 #include <string>
 
 #include "base/error.h"
@@ -38,7 +39,8 @@ void RowBounds::reset(int rows, int inputs, bool with_planes) {
 
 template <class T>
 Engine<T>::Engine(const Graph& graph, const Weights<T>& weights, Control& control, EngineOptions options)
-    : domain(graph, weights, options.rigorous), control_(control) {
+    : domain(graph, weights, options.rigorous), control_(control), options_(options) {
+  options_.max_vectors = std::min(options.max_vectors, domain.kernels().max_vectors);
   for (int thread = 0; thread < options.threads; ++thread)
     workspaces_.push_back({Sweep<T>(graph), Duals<T>(graph)});
 }
@@ -51,7 +53,8 @@ void Engine<T>::reserve(const Effort& effort) {
     if (optimises) workspace.duals.reserve(domain.graph(), max_lanes());
   }
   for (int k = 1; k <= domain.graph().last(); ++k) {
-    for (std::vector<int>* list : {&ends_, &boundaries_})
+    scratch(candidates_, domain.graph().layer(k).size() + 1);
+    for (std::vector<int>* list : {&ends_, &first_ends_, &boundaries_})
       list->reserve(offset(domain.graph().layer(k).size() + 1, 2));
   }
 }
@@ -66,30 +69,55 @@ void Engine<T>::bound_layer(int k, const Effort& effort) {
   control_.check();
   domain.interval_step(k);
   choose_ends(k, effort);
-  const std::span<const int> boundaries = blocks_of(k, ends_);
-  const int steps = curved_before(k) ? effort.neuron_steps : 0;
+  const Reach reach = fit_to_plan(k);
+  const int steps =
+      ends_.empty() || reach.floor > 0 ? 0 : affordable_steps(k, effort.neuron_steps, reach.cost);
   LayerState<T>& state = domain.layers[k];
   for (int i = 0; effort.sweeps_alone && i < count_of(ends_); ++i) {
     state.lower[neuron_of(ends_[i])] = -std::numeric_limits<T>::infinity();
     state.upper[neuron_of(ends_[i])] = std::numeric_limits<T>::infinity();
   }
+  // A neuron that its upper end shows to be dead needs no lower one, so the likely ones go first. Two rounds
+  // would scatter the rows of a convolution's blocks, though.
+  const bool has_windows = domain.graph().traits(k).reach < 1;
+  if (!effort.every_neuron && !has_windows && count_of(ends_) > 2 * domain.kernels().vector_lanes) {
+    const double zero_up_to = domain.graph().layer(k).activation->shortcuts.zero_up_to;
+    const auto goes_first = [&](int end) {
+      return is_upper(end) && state.lower[neuron_of(end)] / 2 + state.upper[neuron_of(end)] / 2 < zero_up_to;
+    };
+    first_ends_.clear();
+    std::ranges::copy_if(ends_, std::back_inserter(first_ends_), goes_first);
+    std::erase_if(ends_, goes_first);
+    sweep_ends(k, first_ends_, reach.floor, steps);
+    std::erase_if(ends_, [&](int end) { return state.upper[neuron_of(end)] <= zero_up_to; });
+  }
+  sweep_ends(k, ends_, reach.floor, steps);
+  domain.relax(k, effort.sweep_outputs ? std::optional(effort.rule) : std::nullopt);
+}
+
+template <class T>
+void Engine<T>::sweep_ends(int k, std::span<const int> all, int floor, int steps) {
+  if (all.empty()) return;
+  const std::span<const int> boundaries = blocks_of(k, all);
+  LayerState<T>& state = domain.layers[k];
   const auto bound_block = [&](std::int64_t index, int thread) {
     if (deadline.passed()) return;
-    const std::span<const int> ends(ends_.data() + boundaries[index], ends_.data() + boundaries[index + 1]);
-    optimise(workspaces_[thread], {k, ends}, steps, [&](const Sweep<T>& sweep) {
-      for (int lane = 0; lane < count_of(ends); ++lane) {
-        const T bound = below<T>(sweep.bound(lane));
-        const int j = neuron_of(ends[lane]);
-        const bool better = is_upper(ends[lane]) ? -bound < state.upper[j] : bound > state.lower[j];
-        if (!better) continue;
-        is_upper(ends[lane]) ? state.upper[j] = -bound : state.lower[j] = bound;
-        state.swept[ends[lane]] = 1;
+    const std::span<const int> ends(all.data() + boundaries[index], all.data() + boundaries[index + 1]);
+    const auto keep = [&](const Sweep<T>& sweep) {
+      const int count = count_of(ends);
+      std::array<T, kMaxLanes> bounds;
+      for (int lane = 0; lane < count; ++lane) bounds[lane] = below<T>(sweep.bound(lane));
+      for (int lane = 0; lane < count; ++lane) {
+        const T sign = 1 - 2 * static_cast<int>(is_upper(ends[lane]));
+        T& known = (is_upper(ends[lane]) ? state.upper : state.lower)[neuron_of(ends[lane])];
+        state.swept[ends[lane]] |= static_cast<int>(bounds[lane] > sign * known);
+        known = sign * std::max(sign * known, bounds[lane]);
       }
       return false;
-    });
+    };
+    optimise(workspaces_[thread], {k, ends}, {.floor = floor, .bounds_only = steps == 0}, steps, keep);
   };
-  if (!ends_.empty()) parallel_for(count_of(boundaries) - 1, count_of(workspaces_), control_, bound_block);
-  domain.relax(k, effort.sweep_outputs ? std::optional(effort.rule) : std::nullopt);
+  parallel_for(count_of(boundaries) - 1, count_of(workspaces_), control_, bound_block);
 }
 
 // Only a neuron that the interval step leaves curved is worth a sweep. An interval step knows nothing
@@ -105,18 +133,59 @@ void Engine<T>::choose_ends(int k, const Effort& effort) {
   ends_.clear();
   if (box && traits.exact_on_boxes) return;
   if (!effort.sweep_neurons && !first_of_ball) return;
-  if (f.is_identity() && !effort.every_neuron) return;
+  const bool anchor = effort.sweep_neurons && options_.plan != nullptr && options_.plan->layers[k].anchor;
+  capped |= anchor;
+  if (f.is_identity() && !effort.every_neuron && !anchor) return;
   const Range identity = f.shortcuts.identity;
-  for (int j = 0; j < layer.size(); ++j) {
+  const double zero_up_to = f.shortcuts.zero_up_to;
+  const bool every = effort.every_neuron;
+  const bool every_live = first_of_ball || anchor;
+  int* const candidates = scratch(candidates_, layer.size() + 1);
+  int count = 0;
+  for (int j = 0, size = layer.size(); j < size; ++j) {
     const double l = state.lower[j];
     const double u = state.upper[j];
-    const bool live = u > f.shortcuts.zero_up_to;
-    const bool maybe_curved = live & ((l < identity.lower) | (u > identity.upper));
-    if (effort.every_neuron || (first_of_ball && live) || (maybe_curved && !f.is_straight(j, l, u))) {
-      ends_.push_back(lower_end(j));
-      ends_.push_back(upper_end(j));
-    }
+    candidates[count] = j;
+    count += static_cast<int>(
+        every | ((u > zero_up_to) & (every_live | (l < identity.lower) | (u > identity.upper))));
   }
+  for (const int j : std::span(candidates, count)) {
+    if (!every && !every_live && f.is_straight(j, state.lower[j], state.upper[j])) continue;
+    ends_.push_back(lower_end(j));
+    ends_.push_back(upper_end(j));
+  }
+}
+
+// Sweeps end on the last anchor. Where even that is too dear, only the widest intervals get one.
+template <class T>
+typename Engine<T>::Reach Engine<T>::fit_to_plan(int k) {
+  if (options_.plan == nullptr) return {};
+  const Plan::OfLayer& planned = options_.plan->layers[k];
+  const double cap = options_.plan->cap;
+  if (count_of(ends_) * planned.to_floor > cap) {
+    capped = true;
+    const LayerState<T>& state = domain.layers[k];
+    const auto widest_first = [&](int end) {
+      const T width = state.upper[neuron_of(end)] - state.lower[neuron_of(end)];
+      return std::pair(std::isnan(width) ? 0 : -width, end);
+    };
+    std::ranges::sort(ends_, {}, widest_first);
+    ends_.resize(2 * static_cast<std::size_t>(cap / (2 * planned.to_floor)));
+    std::ranges::sort(ends_);
+  }
+  capped |= planned.floor > 0 && !ends_.empty();
+  return {planned.floor, count_of(ends_) * planned.to_floor};
+}
+
+// A step takes a sweep in each direction, and changes nothing unless a neuron before layer k is curved.
+template <class T>
+int Engine<T>::affordable_steps(int k, int steps, double per_sweep) {
+  if (steps == 0 || !curved_before(k)) return 0;
+  double most = options_.optimises ? steps : 0;
+  if (options_.plan != nullptr && per_sweep > 0)
+    most = std::clamp((options_.plan->cap / per_sweep - 1) / 2, 0.0, most);
+  capped |= most < steps;
+  return static_cast<int>(most);
 }
 
 // A wide block makes better use of the kernels, but rows from distant positions widen its window.
@@ -133,7 +202,7 @@ std::span<const int> Engine<T>::blocks_of(int k, std::span<const int> ends) {
     const int first = boundaries_.back();
     int best_last = 0;
     double least = kInfinity;
-    for (int vectors = 1; vectors <= domain.kernels().max_vectors; ++vectors) {
+    for (int vectors = 1; vectors <= options_.max_vectors; ++vectors) {
       const int last = std::min(count_of(ends), first + vectors * domain.kernels().vector_lanes);
       const int span = neuron_of(ends[last - 1]) / height - neuron_of(ends[first]) / height;
       const double covered = std::min(1.0, reach * reach * (1 + span / window)) + 1e-9;
@@ -155,11 +224,14 @@ bool Engine<T>::curved_before(int k) const {
 }
 
 // Every sweep is rigorous, so `report` sees each one and keeps the best; it returns whether to stop.
+// Steps need a floor of zero.
 template <class T>
 template <class Report>
-void Engine<T>::optimise(Workspace& workspace, const RowBlock& block, int steps, Report report) {
+void Engine<T>::optimise(Workspace& workspace, const RowBlock& block, SweepOptions<T> first, int steps,
+                         Report report) {
   auto& [sweep, duals] = workspace;
-  sweep.backward(domain, block, {.record = steps > 0});
+  first.record = steps > 0;
+  sweep.backward(domain, block, first);
   for (int step = 0; !report(sweep) && step < steps && !deadline.passed(); ++step) {
     control_.check();
     sweep.adjoint();
@@ -174,7 +246,8 @@ void Engine<T>::bound_rows(const Rows& rows, std::span<const int> members, const
                            RowBounds& bounds, double goal) {
   const int last = domain.graph().last();
   const int inputs = domain.graph().input_size();
-  const int steps = curved_before(last + 1) ? effort.output_steps : 0;
+  const double per_row = options_.plan != nullptr ? options_.plan->layers[last].to_input : 0;
+  const int steps = affordable_steps(last + 1, effort.output_steps, count_of(members) * per_row);
   const auto bound_block = [&](std::int64_t index, int thread) {
     const std::span<const int> rest = members.subspan(index * max_lanes());
     const RowBlock block{last, rest.first(std::min(count_of(rest), max_lanes())), &rows};
@@ -202,7 +275,7 @@ void Engine<T>::bound_rows(const Rows& rows, std::span<const int> members, const
       report(workspaces_[thread].sweep);
     }
     is_plane = bounds.has_planes();
-    if (effort.sweep_outputs) optimise(workspaces_[thread], block, steps, report);
+    if (effort.sweep_outputs) optimise(workspaces_[thread], block, {}, steps, report);
   };
   parallel_for((count_of(members) + max_lanes() - 1) / max_lanes(), count_of(workspaces_), control_,
                bound_block);

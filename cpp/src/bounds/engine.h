@@ -6,6 +6,7 @@
 
 #include "base/control.h"
 #include "bounds/duals.h"
+#include "bounds/plan.h"
 
 namespace outerbound {
 
@@ -43,6 +44,10 @@ struct RowBounds {
 struct EngineOptions {
   int threads = 1;  // which share the blocks of rows
   bool rigorous = true;
+  // What a budget allows: the width of a block, the memory for optimising slopes, the effort by layer.
+  int max_vectors = kMaxLanes;
+  bool optimises = true;
+  const Plan* plan = nullptr;
 };
 
 template <class T>
@@ -59,28 +64,40 @@ class Engine {
   void bound_rows(const Rows& rows, std::span<const int> members, const Effort& effort, RowBounds& bounds,
                   double goal = kInfinity);
 
-  int max_lanes() const { return domain.kernels().max_vectors * domain.kernels().vector_lanes; }
+  int max_lanes() const { return options_.max_vectors * domain.kernels().vector_lanes; }
   // Cuts ascending ends of layer k into the blocks that are quickest, and returns their boundaries.
   std::span<const int> blocks_of(int k, std::span<const int> ends);
 
   Domain<T> domain;
   // After it, remaining sweeps for neurons and optimisation steps are skipped; the bounds stay valid.
   Deadline deadline;
+  // Set whenever the budget leaves out, shortens or adds a sweep.
+  bool capped = false;
 
  private:
   struct Workspace {
     Sweep<T> sweep;
     Duals<T> duals;
   };
+  // Where a layer's sweeps end, and their multiply-adds together.
+  struct Reach {
+    int floor = 0;
+    double cost = 0;
+  };
 
   void choose_ends(int k, const Effort& effort);
+  Reach fit_to_plan(int k);
+  void sweep_ends(int k, std::span<const int> all, int floor, int steps);
+  int affordable_steps(int k, int steps, double per_sweep);
   bool curved_before(int k) const;
   template <class Report>
-  void optimise(Workspace& workspace, const RowBlock& block, int steps, Report report);
+  void optimise(Workspace& workspace, const RowBlock& block, SweepOptions<T> first, int steps, Report report);
 
   Control& control_;
+  EngineOptions options_;
   std::vector<Workspace> workspaces_;
-  std::vector<int> ends_, boundaries_;
+  std::vector<int> ends_, first_ends_, boundaries_;
+  Buffer<int> candidates_;
 };
 
 }  // namespace outerbound

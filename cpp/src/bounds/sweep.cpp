@@ -21,7 +21,7 @@ template <class T>
 void Sweep<T>::reserve(int lanes, bool with_adjoint) {
   for (Trace& trace : traces_) {
     const std::ptrdiff_t most = offset(std::max(count_of(trace.neuron), lanes), lanes);
-    scratch(trace.coefficients, most);
+    trace.coefficients.assign(most, 0);
     for (Buffer<T>* array : {&trace.values, &trace.nu, &trace.z}) scratch(*array, with_adjoint ? most : 0);
   }
 }
@@ -49,8 +49,8 @@ void Sweep<T>::backward(const Domain<T>& domain, const RowBlock& block, const Sw
     const LayerState<T>& state = domain.layers[k];
     Trace& trace = traces_[k];
     collect_support(k);
-    trace.ended =
-        k == 0 || (options.stop_at_activations && (!layer.activation->is_identity() || layer.maximum));
+    trace.ended = k <= options.floor ||
+                  (options.stop_at_activations && (!layer.activation->is_identity() || layer.maximum));
     if (trace.count == 0) continue;
     underflow += state.underflow;
     if (!trace.ended) {
@@ -59,7 +59,7 @@ void Sweep<T>::backward(const Domain<T>& domain, const RowBlock& block, const Sw
       scatter(k);
     } else if (k > 0) {
       kernels_->concretise(trace.support(), state.extents.data(), above<T>(domain.sum_gamma()),
-                           trace.coefficients.data(), value_.data());
+                           trace.coefficients.data(), false, value_.data());
     }
   }
   for (int lane = 0; lane < rows_; ++lane)
@@ -80,7 +80,8 @@ template <class T>
 void Sweep<T>::reserve(int k, int slots) {
   Buffer<T>& coefficients = traces_[k].coefficients;
   const std::ptrdiff_t size = offset(slots, lanes_);
-  if (std::ssize(coefficients) < size) coefficients.assign(size + size / 4, 0);
+  const std::ptrdiff_t most = offset(count_of(traces_[k].neuron), lanes_);
+  if (std::ssize(coefficients) < size) coefficients.assign(std::min(size + size / 4, most), 0);
 }
 
 template <class T>
@@ -189,8 +190,11 @@ double Sweep<T>::settle(double value, int lane) const {
 template <class T>
 void Sweep<T>::finish() {
   PerLane over_box = value_;
+  const bool wipes = options_.bounds_only && domain_->region.is_box();
   kernels_->concretise(traces_[0].support(), domain_->layers[0].extents.data(),
-                       above<T>(domain_->sum_gamma()), traces_[0].coefficients.data(), over_box.data());
+                       above<T>(domain_->sum_gamma()), traces_[0].coefficients.data(), wipes,
+                       over_box.data());
+  if (wipes) traces_[0].count = 0;
   for (int lane = 0; lane < rows_; ++lane) bound_[lane] = settle(over_box[lane], lane);
   ball_won_.fill(false);
   if (domain_->region.is_box() || traces_[0].count == 0) return;

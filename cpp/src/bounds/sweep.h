@@ -22,6 +22,10 @@ template <class T>
 struct SweepOptions {
   // Take the minimum over the first intervals that lie behind an activation, instead of relaxing it.
   bool stop_at_activations = false;
+  // Likewise over the intervals of this layer and those before it.
+  int floor = 0;
+  // Nothing but the bounds will be read.
+  bool bounds_only = false;
   // Keep what the adjoint sweep needs.
   bool record = false;
   // By layer, if rows have lines of their own. It implies `record`.

@@ -30,6 +30,7 @@ struct Shortcuts {
   double zero_up_to = -kInfinity;            // f(z) = 0 for z at most this
   Range identity{kInfinity, -kInfinity};     // f(z) = z here
   bool lower_lines_pivot_on_origin = false;  // with any slope in [0, 1], under one best upper line
+  bool clamps = false;                       // elsewhere f(z) is the nearer end of `identity`
 };
 
 class Activation {

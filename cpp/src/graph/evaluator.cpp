@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/dispatch.h"
-
 namespace outerbound {
 
 template <class T>

@@ -5,8 +5,16 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "kernels/dispatch.h"
 
 namespace outerbound {
+
+// The points in a block of many. Two vectors keep the kernels busy; a large network gets one, for memory's
+// sake.
+template <class T>
+int points_per_block(const Graph& graph) {
+  return kernels<T>().vector_lanes * (graph.neuron_count() < 1e5 ? 2 : 1);
+}
 
 template <class T>
 class Evaluator {

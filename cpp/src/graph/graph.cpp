@@ -86,6 +86,7 @@ void Graph::derive_traits() {
       traits.reach = std::clamp(source.reach + std::sqrt(share), traits.reach, 1.0);
     }
     if (k == 0) continue;
+    traits.multiply_adds = traits_[k - 1].multiply_adds + 1.0 * layer.size() * traits.fan_in;
     traits.keeps_boxes = traits.exact_on_boxes && layer.activation->is_identity() && traits.fan_in == 1 &&
                          most_uses(uses[layer.terms.front().source]) <= 1;
   }

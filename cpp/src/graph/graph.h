@@ -49,6 +49,7 @@ struct Traits {
   bool affine_in_input = true;
   bool exact_on_boxes = true;  // the interval step is all that a box-shaped region needs
   bool keeps_boxes = true;     // and the image of that box is a box again
+  double multiply_adds = 0;    // at most, in a forward pass as far as this layer
   double reach = 0;            // the side of a receptive field, as a share of the input's
 };
 

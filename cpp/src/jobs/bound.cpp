@@ -28,6 +28,7 @@ void bound_sample(Worker<T>& worker, const Regions& regions, const JobOptions& o
   set_rows(worker.rows, job, sample, worker.engine.domain.graph().output_size());
   worker.start(regions, sample, Deadline(options.seconds_per_sample), job.slopes != nullptr);
   worker.run(options.method);
+  if (job.capped != nullptr) job.capped[sample] = worker.engine.capped;
   const RowBounds& found = worker.bounds;
   for (int row = 0; row < job.rows; ++row) {
     job.lower[sample * job.rows + row] = found.lower[row];
@@ -70,17 +71,19 @@ void bound_neurons(Worker<T>& worker, const Regions& regions, const JobOptions& 
 
 void bound_all(const Graph& graph, const Regions& regions, const JobOptions& options, Control& control,
                const BoundsJob& job) {
-  for_each_sample(graph, regions, options, control, [&](std::int64_t sample, Workers& workers) {
-    options.in_double ? bound_sample(workers.get<double>(), regions, options, job, sample)
-                      : bound_sample(workers.get<float>(), regions, options, job, sample);
+  const Allowance allowance(graph, options, regions.count);
+  for_each_sample(graph, regions, options, allowance, control, [&](std::int64_t sample, Workers& workers) {
+    workers.in_double() ? bound_sample(workers.get<double>(), regions, options, job, sample)
+                        : bound_sample(workers.get<float>(), regions, options, job, sample);
   });
 }
 
 void bound_all_neurons(const Graph& graph, const Regions& regions, const JobOptions& options,
                        Control& control, double* bounds) {
-  for_each_sample(graph, regions, options, control, [&](std::int64_t sample, Workers& workers) {
-    options.in_double ? bound_neurons(workers.get<double>(), regions, options, bounds, sample)
-                      : bound_neurons(workers.get<float>(), regions, options, bounds, sample);
+  const Allowance allowance(graph, options, regions.count);
+  for_each_sample(graph, regions, options, allowance, control, [&](std::int64_t sample, Workers& workers) {
+    workers.in_double() ? bound_neurons(workers.get<double>(), regions, options, bounds, sample)
+                        : bound_neurons(workers.get<float>(), regions, options, bounds, sample);
   });
 }
 

@@ -46,7 +46,7 @@ int certify_sample(Worker<T>& worker, const Regions& regions, const JobOptions& 
     worker.run(options.method);
     // Narrower intervals also move Wong and Kolter's slopes, now and then for the worse. So a near miss
     // gets their method as published too, which sweeps for every neuron and takes no interval step.
-    if (options.method == "wong-kolter" && is_near_miss(worker, sample, 0.01, 0)) {
+    if (options.method == "wong-kolter" && !worker.engine.capped && is_near_miss(worker, sample, 0.01, 0)) {
       worker.engine.domain.start();
       worker.pass({.rule = SlopeRule::kParallel, .every_neuron = true, .sweeps_alone = true});
     }
@@ -67,13 +67,14 @@ bool may_be_correct(std::span<const double> y, std::int64_t label) {
 
 // Rounding the centre, the weights or the sums to float32 can change a prediction, so it takes float64 to
 // call one wrong.
-std::vector<double> logits_at_centres(const Graph& graph, const Regions& regions, const JobOptions& options,
+std::vector<double> logits_at_centres(const Graph& graph, const Regions& regions, const Allowance& allowance,
                                       Control& control, const std::int64_t* labels) {
+  const int threads = allowance.teams * allowance.threads_per_team;
   const int classes = graph.output_size();
   std::vector<double> logits(regions.count * classes);
   std::vector<std::int64_t> doubted;
-  if (!options.in_double) {
-    evaluate_all<float>(graph, regions, options.threads, control, logits.data());
+  if (!allowance.in_double) {
+    evaluate_all<float>(graph, regions, threads, control, logits.data());
     doubted.reserve(regions.count);
     for (std::int64_t index = 0; index < regions.count; ++index) {
       if (!may_be_correct(std::span(logits).subspan(index * classes, classes), labels[index]))
@@ -81,7 +82,7 @@ std::vector<double> logits_at_centres(const Graph& graph, const Regions& regions
     }
     if (doubted.empty()) return logits;
   }
-  evaluate_all<double>(graph, regions, options.threads, control, logits.data(), doubted);
+  evaluate_all<double>(graph, regions, threads, control, logits.data(), doubted);
   return logits;
 }
 
@@ -94,9 +95,10 @@ void certify_all(const Graph& graph, const Regions& regions, const JobOptions& o
   require(std::all_of(job.labels, job.labels + regions.count,
                       [&](std::int64_t y) { return y >= 0 && y < classes; }),
           "a label is out of range");
-  const std::vector<double> logits = logits_at_centres(graph, regions, options, control, job.labels);
+  const Allowance allowance(graph, options, regions.count);
+  const std::vector<double> logits = logits_at_centres(graph, regions, allowance, control, job.labels);
 
-  for_each_sample(graph, regions, options, control, [&](std::int64_t index, Workers& workers) {
+  for_each_sample(graph, regions, options, allowance, control, [&](std::int64_t index, Workers& workers) {
     const double began = seconds_now();
     const auto label = static_cast<int>(job.labels[index]);
     const std::span<const double> y = std::span(logits).subspan(index * classes, classes);
@@ -104,16 +106,19 @@ void certify_all(const Graph& graph, const Regions& regions, const JobOptions& o
     const Sample sample{index, label, y, correct, Deadline(options.seconds_per_sample)};
     const std::span<double> margins(job.margins + index * (classes - 1), classes - 1);
     std::ranges::fill(margins, -kInfinity);
+    bool capped = false;
     const auto attempt = [&](auto& worker) {
       job.step[index] = static_cast<std::int8_t>(certify_sample(worker, regions, options, sample));
+      capped |= worker.engine.capped;
       for (int row = 0; row + 1 < classes; ++row)
         margins[row] = std::max(margins[row], worker.bounds.lower[row]);
     };
-    if (!options.in_double) attempt(workers.get<float>());
-    if (options.in_double || rounding_may_have_decided(workers.get<float>(), sample)) {
+    if (!allowance.in_double) attempt(workers.get<float>());
+    if (allowance.in_double || rounding_may_have_decided(workers.get<float>(), sample)) {
       attempt(workers.get<double>());
     }
     job.correct[index] = correct;
+    if (job.capped != nullptr) job.capped[index] = capped;
     job.loss[index] = worst_cross_entropy(margins);
     job.seconds[index] = seconds_now() - began;
   });

@@ -5,7 +5,6 @@
 #include "base/parallel.h"
 #include "graph/evaluator.h"
 #include "jobs/jobs.h"
-#include "kernels/dispatch.h"
 
 namespace outerbound {
 
@@ -13,8 +12,7 @@ template <class T>
 void evaluate_all(const Graph& graph, const Regions& regions, int threads, Control& control, double* outputs,
                   std::span<const std::int64_t> only) {
   require(regions.first.size == graph.input_size(), "the samples do not fit the network's input");
-  // Two vectors keep the kernels busy; a large network gets one, for memory's sake.
-  const int block = kernels<T>().vector_lanes * (graph.neuron_count() < 1e5 ? 2 : 1);
+  const int block = points_per_block<T>(graph);
   const int inputs = graph.input_size();
   std::vector<std::unique_ptr<Evaluator<T>>> evaluators(threads);
   std::vector<std::vector<double>> corners(threads);

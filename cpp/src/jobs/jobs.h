@@ -18,6 +18,8 @@ struct JobOptions {
   int threads = 1;
   double seconds_per_sample = kInfinity;
   LpSolver solver;
+  double memory = kInfinity;  // in bytes
+  double effort = kInfinity;  // in multiply-adds for each layer
 };
 
 // The network at each region's centre, as (sample, output). If `only` lists any samples, the others' rows
@@ -33,6 +35,7 @@ struct BoundsJob {
   double *lower = nullptr, *upper = nullptr;  // (sample, row)
   // Optional, for lower and upper planes: (sample, 2, row, input) and (sample, 2, row).
   double *slopes = nullptr, *intercepts = nullptr;
+  bool* capped = nullptr;  // optional, by sample: whether the budget changed what was computed
 };
 void bound_all(const Graph& graph, const Regions& regions, const JobOptions& options, Control& control,
                const BoundsJob& job);
@@ -52,6 +55,7 @@ struct CertifyJob {
   bool* correct = nullptr;      // at the centre
   std::int8_t* step = nullptr;  // the last step of the ladder that auto took
   double* seconds = nullptr;
+  bool* capped = nullptr;  // optional
 };
 void certify_all(const Graph& graph, const Regions& regions, const JobOptions& options, Control& control,
                  const CertifyJob& job);

@@ -6,15 +6,15 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
-#include "jobs/jobs.h"
+#include "jobs/allowance.h"
 
 namespace outerbound {
 
 template <class T>
 class Worker {
  public:
-  Worker(const Graph& graph, const JobOptions& options, Control& control, int threads)
-      : engine(graph, graph.weights<T>(), control, {threads, options.rigorous}),
+  Worker(const Graph& graph, const JobOptions& options, Control& control, const Allowance& allowance)
+      : engine(graph, graph.weights<T>(), control, allowance.for_engine()),
         options_(options),
         control_(control) {}
 
@@ -22,6 +22,7 @@ class Worker {
     regions.read(sample, engine.domain.region);
     engine.domain.start();
     engine.deadline = deadline;
+    engine.capped = false;
     bounds.reset(rows.count(), regions.first.size, with_planes);
     members.resize(rows.count());
     std::iota(members.begin(), members.end(), 0);
@@ -80,13 +81,15 @@ class Worker {
 // Calls task(sample, workers) for every sample, where workers.get<T>() is the calling thread's own.
 class Workers {
  public:
-  Workers(const Graph& graph, const JobOptions& options, Control& control, int threads)
-      : graph_(graph), options_(options), control_(control), threads_(threads) {}
+  Workers(const Graph& graph, const JobOptions& options, Control& control, const Allowance& allowance)
+      : graph_(graph), options_(options), control_(control), allowance_(allowance) {}
+
+  bool in_double() const { return allowance_.in_double; }
 
   template <class T>
   Worker<T>& get() {
     auto& worker = std::get<std::unique_ptr<Worker<T>>>(workers_);
-    if (!worker) worker = std::make_unique<Worker<T>>(graph_, options_, control_, threads_);
+    if (!worker) worker = std::make_unique<Worker<T>>(graph_, options_, control_, allowance_);
     return *worker;
   }
 
@@ -94,20 +97,18 @@ class Workers {
   const Graph& graph_;
   const JobOptions& options_;
   Control& control_;
-  int threads_;
+  const Allowance& allowance_;
   std::tuple<std::unique_ptr<Worker<float>>, std::unique_ptr<Worker<double>>> workers_;
 };
 
 template <class Function>
-void for_each_sample(const Graph& graph, const Regions& regions, const JobOptions& options, Control& control,
-                     Function task) {
+void for_each_sample(const Graph& graph, const Regions& regions, const JobOptions& options,
+                     const Allowance& allowance, Control& control, Function task) {
   require(regions.first.size == graph.input_size(), "the region does not fit the network's input");
-  const bool share_rows = 2 * regions.count <= options.threads;
-  const int teams = share_rows ? 1 : options.threads;
+  const int teams = allowance.teams;
   std::vector<Workers> workers;
   workers.reserve(teams);
-  for (int team = 0; team < teams; ++team)
-    workers.emplace_back(graph, options, control, options.threads / teams);
+  for (int team = 0; team < teams; ++team) workers.emplace_back(graph, options, control, allowance);
   parallel_for(regions.count, teams, control,
                [&](std::int64_t sample, int team) { task(sample, workers[team]); });
 }

@@ -12,26 +12,38 @@ void interval_tile(const IntervalProduct<T>& p, int index, int row) {
   const Pattern& pattern = p.pattern;
   const Patch* patch = pattern.patches + index;
   const std::ptrdiff_t stride = pattern.padded_height;
-  Vector<T> centre[Vectors] = {};
-  Vector<T> radius[Vectors] = {};
-  Vector<T> magnitude[Vectors] = {};
+  // Three sums alone would wait for each other's latency, so a narrow tile keeps two sets.
+  constexpr int kSets = Vectors == 1 ? 2 : 1;
+  Vector<T> centre[Vectors * kSets] = {};
+  Vector<T> radius[Vectors * kSets] = {};
+  Vector<T> magnitude[Vectors * kSets] = {};
   int terms = 0;
   for (const Run* run = pattern.runs + patch->first_run; run != pattern.runs + patch[1].first_run; ++run) {
     const int begin = p.live.rank[run->begin];
     const int end = p.live.rank[run->end];
     const int shift = patch->column + run->column - run->begin;
     terms += end - begin;
-    for (int slot = begin; slot < end; ++slot) {
+    const auto take = [&](int slot, int set) {
       const T* column = p.transposed + (p.live.neuron[slot] + shift) * stride + row;
       const Extent<T>& x = p.inputs[slot];
       OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) {
         const Vector<T> weight = load(column + v * kLanes<T>);
         const Vector<T> size = absolute<T>(weight);
-        centre[v] += weight * x.centre;
-        radius[v] += size * x.radius;
-        magnitude[v] += size * x.magnitude;
+        centre[v + set] += weight * x.centre;
+        radius[v + set] += size * x.radius;
+        magnitude[v + set] += size * x.magnitude;
       }
+    };
+    int slot = begin;
+    for (; slot + kSets <= end; slot += kSets) {
+      OUTERBOUND_UNROLL for (int set = 0; set < kSets; ++set) take(slot + set, set);
     }
+    if (kSets > 1 && slot < end) take(slot, kSets - 1);
+  }
+  if constexpr (kSets > 1) {
+    centre[0] += centre[1];
+    radius[0] += radius[1];
+    magnitude[0] += magnitude[1];
   }
   Vector<T> lane;
   OUTERBOUND_UNROLL for (int i = 0; i < kLanes<T>; ++i) lane[i] = static_cast<T>(i);
@@ -124,6 +136,70 @@ double interval_ends(const IntervalEnds<T>& given) {
     radius += radii[lane];
   }
   return slack / radius;
+}
+
+// For numbers or vectors. The margin covers the subtraction's rounding, and then the sum's in `magnitude`.
+template <class T, class V>
+void enclose(V lower, V upper, V& centre, V& radius, V& magnitude) {
+  constexpr T kMargin = 1 + 2 * (sizeof(T) == 4 ? __FLT_EPSILON__ : __DBL_EPSILON__);
+  centre = lower / 2 + upper / 2;
+  radius = larger(centre - lower, upper - centre) * kMargin;
+  magnitude = (larger(centre, -centre) + radius) * kMargin;
+}
+
+template <class T>
+Extent<T> extent_between(T lower, T upper) {
+  Extent<T> x;
+  enclose<T>(lower, upper, x.centre, x.radius, x.magnitude);
+  return x;
+}
+
+// The last vector is filled up with the last neuron.
+template <class T>
+Clamped<T> clamp(const Clamping<T>& given) {
+  const Clamping<T> p = given;
+  Vector<T> largest_z{};
+  Vector<T> largest_x{};
+  int bent = 0;
+  for (int first = 0; first < p.live; first += kLanes<T>) {
+    const int count = smaller(kLanes<T>, p.live - first);
+    Vector<T> l;
+    Vector<T> u;
+    if (p.neuron[first + count - 1] - p.neuron[first] == kLanes<T> - 1 && count == kLanes<T>) {
+      l = load(p.lower + p.neuron[first]);
+      u = load(p.upper + p.neuron[first]);
+    } else {
+      T ends[2][kLanes<T>];
+      OUTERBOUND_UNROLL for (int i = 0; i < kLanes<T>; ++i) {
+        const int j = p.neuron[first + smaller(i, count - 1)];
+        ends[0][i] = p.lower[j];
+        ends[1][i] = p.upper[j];
+      }
+      l = load(ends[0]);
+      u = load(ends[1]);
+    }
+    u = larger(u, l);
+    const Vector<T> low = smaller(larger(l, splat(p.least)), splat(p.most));
+    const Vector<T> high = smaller(larger(u, splat(p.least)), splat(p.most));
+    largest_z = larger(largest_z, larger(-l, u));
+    const auto inside = (l >= p.least) & (u <= p.most);
+    if (p.least <= p.most) largest_x = larger(largest_x, larger(-low, high));
+    Vector<T> centre;
+    Vector<T> radius;
+    Vector<T> magnitude;
+    enclose<T>(low, high, centre, radius, magnitude);
+    for (int i = 0; i < count; ++i) {
+      p.extents[first + i] = {centre[i], radius[i], magnitude[i]};
+      p.bent[bent] = first + i;
+      bent += static_cast<int>(inside[i] == 0);
+    }
+  }
+  Clamped<T> result{bent, 0, 0};
+  for (int i = 0; i < kLanes<T>; ++i) {
+    result.largest_z = larger(result.largest_z, largest_z[i]);
+    result.largest_x = larger(result.largest_x, largest_x[i]);
+  }
+  return result;
 }
 
 }  // namespace

@@ -35,6 +35,8 @@ constexpr Kernels<T> all_kernels() {
       .blocks = {block_kernels<T, 1>(), block_kernels<T, 2>(), block_kernels<T, 3>(), block_kernels<T, 4>()},
       .interval_product = interval_product<T>,
       .interval_ends = interval_ends<T>,
+      .clamp = clamp<T>,
+      .extent_between = extent_between<T>,
       .gradients = {sum_lanes<T>, outer_product<T>, line_adjoint<T>, interval_adjoint<T>},
   };
 }

@@ -103,6 +103,23 @@ struct IntervalEnds {
   T *lower, *upper, *error;
 };
 
+// The extents of the live neurons' z, clamped to [least, most], and the slots where that changes z.
+template <class T>
+struct Clamping {
+  int live;
+  const int* neuron;
+  const T *lower, *upper;
+  T least, most;
+  Extent<T>* extents;
+  int* bent;
+};
+
+template <class T>
+struct Clamped {
+  int bent;
+  T largest_z, largest_x;
+};
+
 // A layer in a sweep. `curved` gives each slot's index among the curved neurons, or -1.
 template <class T>
 struct Crossing {
@@ -182,8 +199,8 @@ struct BlockKernels {
   void (*gather)(const Product<T>&);
   // Turns nu into lambda in place, and adds the layer's terms to each row's value and rounding error.
   void (*relax)(const Crossing<T>&, const T* error, T* coefficients, double* value, double* rounding);
-  // Adds each row's minimum over a box.
-  void (*concretise)(Support, const Extent<T>*, T gamma, const T* coefficients, double* value);
+  // Adds each row's minimum over a box, and with `wipes` leaves the coefficients zero.
+  void (*concretise)(Support, const Extent<T>*, T gamma, T* coefficients, bool wipes, double* value);
   // The adjoints of the last two: z becomes x on the line that each row chose; the box's minimiser.
   void (*follow)(const Crossing<T>&, T* values, T* curved_z);
   void (*minimise)(Support, const Extent<T>*, const T* coefficients, T* values);
@@ -201,6 +218,8 @@ struct Kernels {
   void (*interval_product)(const IntervalProduct<T>&);
   // Returns the share of the intervals' widths that is due to rounding.
   double (*interval_ends)(const IntervalEnds<T>&);
+  Clamped<T> (*clamp)(const Clamping<T>&);
+  Extent<T> (*extent_between)(T lower, T upper);
   GradientKernels<T> gradients;
 };
 

@@ -88,8 +88,40 @@ inline void mark(std::uint64_t* bits, unsigned begin, unsigned end) {
   for (unsigned word = first + 1; word < last; ++word) bits[word] = all;
 }
 
+// Patches of a single output, as in shortcuts and pooling, are too small to be worth a tile.
+template <class T, int Vectors, bool Scatter>
+void single_rows(const Product<T>& given) {
+  const Product<T> p = given;
+  for (int k = 0; k < p.rows.count; ++k) {
+    const Patch* patch = p.pattern.patches + p.rows.neuron[k];
+    T* const output = p.outputs + at<T, Vectors>(p.rows.slot[k], 0);
+    Vector<T> held[Vectors];
+    OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) held[v] = load(output + at<T, Vectors>(0, v));
+    for (const Run* run = p.pattern.runs + patch->first_run; run != p.pattern.runs + patch[1].first_run;
+         ++run) {
+      const int shift = patch->column + run->column - run->begin;
+      for (int slot = p.live.rank[run->begin], end = p.live.rank[run->end]; slot < end; ++slot) {
+        const T weight = p.weights[p.live.neuron[slot] + shift];
+        if (Scatter && p.reached != nullptr) p.reached[slot >> 6] |= std::uint64_t{1} << (slot & 63);
+        OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) {
+          T* const input = p.inputs + at<T, Vectors>(slot, v);
+          if constexpr (Scatter) {
+            store(input, load(input) + weight * held[v]);
+          } else {
+            held[v] += weight * load(input);
+          }
+        }
+      }
+    }
+    if constexpr (!Scatter) {
+      OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) store(output + at<T, Vectors>(0, v), held[v]);
+    }
+  }
+}
+
 template <class T, int Vectors, bool Scatter>
 void product(const Product<T>& p) {
+  if (p.pattern.height == 1) return single_rows<T, Vectors, Scatter>(p);
   // So many inputs stay in the first-level cache while every tile of a patch passes over them.
   constexpr int kCachedSlots = 20 * 1024 / (Vectors * kVectorBytes);
   const Pattern pattern = p.pattern;

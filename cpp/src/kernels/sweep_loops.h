@@ -76,7 +76,8 @@ void relax(const Crossing<T>& given, const T* error, T* coefficients, double* va
 }
 
 template <class T, int Vectors>
-void concretise(Support support, const Extent<T>* extents, T gamma, const T* coefficients, double* value) {
+void concretise(Support support, const Extent<T>* extents, T gamma, T* coefficients, bool wipes,
+                double* value) {
   constexpr T kTinyRadius = sizeof(T) == 4 ? __FLT_MIN__ : __DBL_MIN__;
   for (int first = 0; first < support.count; first += kNeuronsPerPartialSum) {
     Vector<T> sums[Vectors] = {};
@@ -86,6 +87,7 @@ void concretise(Support support, const Extent<T>* extents, T gamma, const T* coe
       OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) {
         const Vector<T> nu = load(coefficients + at<T, Vectors>(support.slot[k], v));
         sums[v] += nu * x.centre - absolute<T>(nu) * radius;
+        if (wipes) store(coefficients + at<T, Vectors>(support.slot[k], v), Vector<T>{});
       }
     }
     add_partial_sums<T>(sums, value);

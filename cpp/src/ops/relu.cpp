@@ -15,7 +15,7 @@ void rectify(std::ptrdiff_t count, T* z, T* derivatives) {
 
 class Relu final : public PiecewiseLinear {
  public:
-  Relu() : PiecewiseLinear({0, {0, kInfinity}, true}, {0}, false) {}
+  Relu() : PiecewiseLinear({0, {0, kInfinity}, true, true}, {0}, false) {}
 
   double value(int /*j*/, double z) const override { return z < 0 ? 0 : z; }
   double derivative(int /*j*/, double z) const override { return z > 0 ? 1 : 0; }

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from outerbound.cli import options, printable
+from outerbound.cli.display import inert
 from outerbound.cli.running import cluster_options, open_runner, stopping_cleanly
 from outerbound.errors import InputError
 from outerbound.io.atomic import replacing
@@ -70,11 +71,5 @@ def batch(
 
 def _line(cells: Iterable[str]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerow(map(_inert, cells))
+    csv.writer(text, lineterminator="\n").writerow(map(inert, cells))
     return text.getvalue()
-
-
-def _inert(cell: str) -> str:
-    """Keep a terminal from obeying a cell, and a spreadsheet from computing it."""
-    shown = printable(cell)
-    return f"'{shown}" if shown.startswith(("=", "+", "-", "@")) else shown

@@ -61,6 +61,15 @@ def _parse_shard(_: click.Context, __: click.Parameter, text: str | None) -> tup
 @click.option(
     "--dtype", type=click.Choice(["float32", "float64"]), default="float32", help="Working precision."
 )
+@click.option(
+    "--memory",
+    type=options.POSITIVE,
+    metavar="BYTES",
+    help="A budget for the bounds, such as 4e9; also caps the effort.",
+)
+@click.option(
+    "--effort", type=options.POSITIVE, metavar="N", help="Multiply-adds for each layer of a sample."
+)
 @options.seed
 @options.threads
 @cluster_options

@@ -12,6 +12,12 @@ from outerbound.cli import printable
 _LOG_SECONDS = 60
 
 
+def inert(cell: str) -> str:
+    """Keep a terminal from obeying a cell, and a spreadsheet from computing it."""
+    shown = printable(cell)
+    return f"'{shown}" if shown.startswith(("=", "+", "-", "@")) else shown
+
+
 def show_facts(facts: dict[str, str]) -> None:
     width = max(map(len, facts))
     for name, value in facts.items():

@@ -38,7 +38,9 @@ def show_tally(tally: Tally) -> None:
     shown = ["correct", "certified", "unknown"]
     if tally.attack or any(at_radius["broken"] for at_radius in counts):
         shown.insert(2, "broken")
-    rows = [[f"{eps:.6g}", *(f"{tally.counts(eps)[name]:,}" for name in shown)] for eps in tally.radii]
+    if any("capped" in at_radius for at_radius in counts):
+        shown.append("capped")
+    rows = [[f"{eps:.6g}", *(f"{tally.counts(eps).get(name, 0):,}" for name in shown)] for eps in tally.radii]
     if any(len(tally.steps(eps)) > 1 for eps in tally.radii):
         rows = [[*row, by] for row, by in zip(rows, steps, strict=True)]
         shown.append("decided by")

@@ -7,15 +7,14 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 import numpy as np
 
 import outerbound as ob
 from outerbound.cli import options, printable
-from outerbound.cli.batch import _inert
-from outerbound.cli.display import progress, show_facts, show_table
+from outerbound.cli.display import inert, progress, show_facts, show_table
 from outerbound.cli.exports import check_picture, save_picture
 from outerbound.errors import InputError, check_choice
 from outerbound.graph.program import Floats
@@ -29,9 +28,6 @@ from outerbound.jobs.transferring import (
     scored_attacks,
     uar_scores,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def _parse_threats(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> list[Threat]:
@@ -127,9 +123,11 @@ def transfer(
         with replacing(out) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
             writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
             writer.writeheader()
-            writer.writerows(row | {"model": _inert(str(row["model"]))} for row in rows)
+            writer.writerows(row | {"model": inert(str(row["model"]))} for row in rows)
     if plot:
-        save_picture(_heat_map(measured, names, columns), plot)
+        from outerbound.plot import transfer as heat_map
+
+        save_picture(heat_map(measured, names, columns), plot)
     if as_json:
         for note in data.notes:
             click.echo(note, err=True)
@@ -191,32 +189,3 @@ def _read(source: str, nets: Sequence[ob.Network], paths: Sequence[Path], given:
 def _names(paths: Sequence[Path]) -> list[str]:
     stems = [path.name.removesuffix(".gz").removesuffix(".onnx") for path in paths]
     return [printable(name) for name in (stems if len(set(stems)) == len(stems) else map(str, paths))]
-
-
-def _heat_map(accuracy: Floats, names: Sequence[str], columns: Sequence[Threat]) -> Figure:
-    from outerbound.plot import _figure
-
-    figure = _figure(0.3 * len(columns) + 0.08 * max(map(len, names)) + 1.5, 0.3 * len(names) + 1.4)
-    ax = figure.subplots()
-    ax.imshow(100 * accuracy, cmap="viridis", vmin=0, vmax=100, aspect="auto")
-    for (row, column), share in np.ndenumerate(accuracy):
-        colour = "black" if share > 0.6 else "white"
-        ax.text(column, row, f"{100 * share:.0f}", ha="center", va="center", color=colour, fontsize=8)
-    sizes = ["" if attack == "none" else f"{size:.3g}" for attack, size in columns]
-    ax.set_xticks(range(len(columns)), sizes, rotation=90, fontsize=8)
-    ax.set_yticks(range(len(names)), names, parse_math=False)
-    ax.set_xlabel("accuracy (%) by model, attack and size")
-    for name in dict.fromkeys(attack for attack, _ in columns):
-        own = [k for k, (attack, _) in enumerate(columns) if attack == name]
-        ax.text(
-            sum(own) / len(own),
-            -0.65,
-            name,
-            ha="center",
-            va="bottom",
-            rotation=90 * (len(name) > 4 * len(own)),
-        )
-        ax.axvline(own[0] - 0.5, color="white", linewidth=3)
-    ax.tick_params(length=0)
-    ax.set_frame_on(False)
-    return figure

@@ -79,6 +79,7 @@ def certify_distortion(
     correct = (winners == classes) | (winners < 0)
     margins = np.empty((len(distortion), net.output_size - 1))
     broken, steps = np.zeros(len(distortion), bool), np.zeros(len(distortion), object)
+    capped = np.zeros(len(distortion), bool)
     for k in range(len(distortion)):
         one = distortion._take([k])
         ask: Callable[..., Certificate] = partial(_ask, label=classes[k], index=places[k], **settings)
@@ -89,7 +90,8 @@ def certify_distortion(
         else:
             found = ask(_fronted(net, one), one.latents, method, timeout)
         margins[k], broken[k], steps[k] = found.margins[0], found.status[0] == "broken", found.decided_by[0]
-    return certificate(margins, correct, steps.astype(str), broken)
+        capped[k] = found.capped[0]
+    return certificate(margins, correct, steps.astype(str), broken, capped=capped)
 
 
 def _fronted(net: Network, one: Distortion) -> Fronted:
@@ -117,7 +119,12 @@ def _ask(
     broken, wrong = found.status == "broken", found.status == "misclassified"
     broken[wrong] = attack(net, region._take(wrong), labels[wrong], "fgsm", threads=settings["threads"]).found
     return certificate(
-        found.margins, np.ones_like(wrong), np.where(wrong, "fgsm", found.decided_by), broken, found.loss
+        found.margins,
+        np.ones_like(wrong),
+        np.where(wrong, "fgsm", found.decided_by),
+        broken,
+        found.loss,
+        found.capped,
     )
 
 
@@ -148,7 +155,8 @@ def _every_position(
         status[position], steps[position] = found.status[0], found.decided_by[0]
     broken = status == "broken"
     step = steps[broken.argmax()] if broken.any() else max(steps, key=_cost)
-    return certificate(margins.min(axis=0)[None], np.ones(1, bool), [step], [broken.any()])
+    capped = any(part.capped.any() for part in parts)
+    return certificate(margins.min(axis=0)[None], np.ones(1, bool), [step], [broken.any()], capped=capped)
 
 
 def _cost(step: str) -> int:

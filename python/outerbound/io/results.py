@@ -32,9 +32,10 @@ class Row(NamedTuple):
     decided_by: str
     fgsm: bool | None
     pgd: bool | None
+    capped: bool
 
 
-HEADER = b"index,eps,label,status,margin,loss,decided_by,fgsm,pgd\n"
+HEADER = b"index,eps,label,status,margin,loss,decided_by,fgsm,pgd,capped\n"
 _FLAGS = {"": None, "0": False, "1": True}
 _FLAG_TEXT = {flag: text for text, flag in _FLAGS.items()}
 
@@ -42,15 +43,18 @@ _FLAG_TEXT = {flag: text for text, flag in _FLAGS.items()}
 def encode(rows: Iterable[Row]) -> bytes:
     """Floats are written with all their digits, so a bound reads back as itself."""
     return "".join(
-        f"{sample},{eps},{label},{status},{margin},{loss},{step},{_FLAG_TEXT[fgsm]},{_FLAG_TEXT[pgd]}\n"
-        for sample, eps, label, status, margin, loss, step, fgsm, pgd in rows
+        f"{sample},{eps},{label},{status},{margin},{loss},{step},"
+        f"{_FLAG_TEXT[fgsm]},{_FLAG_TEXT[pgd]},{_FLAG_TEXT[capped]}\n"
+        for sample, eps, label, status, margin, loss, step, fgsm, pgd, capped in rows
     ).encode()
 
 
 def _decode(line: bytes) -> Row | None:
     try:
-        sample, eps, label, status, margin, loss, step, fgsm, pgd = line.decode().rstrip("\r\n").split(",")
-        bounds, flags = (float(margin), float(loss)), (_FLAGS[fgsm], _FLAGS[pgd])
+        sample, eps, label, status, margin, loss, step, fgsm, pgd, capped = (
+            line.decode().rstrip("\r\n").split(",")
+        )
+        bounds, flags = (float(margin), float(loss)), (_FLAGS[fgsm], _FLAGS[pgd], bool(_FLAGS[capped]))
         row = Row(int(sample), float(eps), int(label), status, *bounds, step, *flags)
     except (ValueError, KeyError):
         return None

@@ -34,6 +34,8 @@ class Settings:
     timeout: float | None = None
     dtype: str = "float32"
     deployed: bool = False
+    memory: float | None = None
+    effort: float | None = None
     seed: int = 0
 
     def ball(self, x: NDArray[np.float64], eps: float) -> ob.Ball:
@@ -77,6 +79,8 @@ def _certify_at(
         settings.timeout,
         dtype=settings.dtype,
         deployed=settings.deployed,
+        memory=settings.memory,
+        effort=settings.effort,
         seed=settings.seed,
         indices=indices,
         threads=threads,
@@ -95,7 +99,7 @@ def _certify_at(
             broken = wrong & (status == "unknown")
             status[broken], decided_by[broken] = "broken", method
     columns = (indices, np.full(len(x), eps), labels, status, result.margins.min(axis=1), result.loss)
-    return map(Row, *(column.tolist() for column in (*columns, decided_by, *flags)))
+    return map(Row, *(column.tolist() for column in (*columns, decided_by, *flags, result.capped)))
 
 
 class Tally:
@@ -107,7 +111,9 @@ class Tally:
         self._kinds: Counter[Row] = Counter()
 
     def add(self, rows: Iterable[Row]) -> None:
-        self._kinds.update(Row(0, r.eps, 0, r.status, 0, 0, r.decided_by, r.fgsm, r.pgd) for r in rows)
+        self._kinds.update(
+            Row(0, r.eps, 0, r.status, 0, 0, r.decided_by, r.fgsm, r.pgd, r.capped) for r in rows
+        )
 
     def counts(self, eps: float) -> dict[str, int]:
         """Samples by status, and with attacks those that each leaves wrong, misclassified ones included."""
@@ -116,6 +122,8 @@ class Tally:
         samples = sum(counts.values())
         for method in ATTACKS if self.attack else ():
             counts[f"{method}_errors"] = sum(n for row, n in kinds if getattr(row, method))
+        if capped := sum(n for row, n in kinds if row.capped):
+            counts["capped"] = capped
         return {"samples": samples, "correct": samples - counts["misclassified"], **counts}
 
     def steps(self, eps: float) -> dict[str, int]:

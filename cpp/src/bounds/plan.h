@@ -1,0 +1,30 @@
+// How a cap on effort is spent, where sweeping every neuron to the input would take too long.
+//
+// An interval step widens the bounds by a large factor at every layer, and a sweep over several layers
+// by about that factor once. So a few layers, which every path crosses, become anchors: all their live
+// neurons are swept back to the anchor before, and later sweeps end on them instead of the input.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace outerbound {
+
+struct Plan {
+  struct OfLayer {
+    bool anchor = false;
+    int floor = 0;  // the last anchor before it, or the input
+    // Multiply-adds for one row, if no neuron were dead.
+    double to_input = 0, to_floor = 0;
+  };
+
+  // `most` is in multiply-adds for each layer. The plan depends on the graph alone, not on a region.
+  Plan(const Graph& graph, double most);
+  bool has_anchors() const { return layers.back().floor > 0; }
+
+  double cap;
+  std::vector<OfLayer> layers;
+};
+
+}  // namespace outerbound
