@@ -9,7 +9,6 @@ import outerbound as ob
 from outerbound import _core, demo
 from outerbound.training.parameters import Parameters
 from outerbound.training.settings import TRAIN_METHODS
-from outerbound.training.threats import BallThreat
 
 IMAGES, LABELS = demo.draw_digits(600, seed=1)
 X = IMAGES / np.float32(255)
@@ -21,20 +20,6 @@ def weights(net):
 
 def quick(net="dense-12", x=X[:100], labels=LABELS[:100], **options):
     return ob.train(net, x, labels, **{"eps": 0.02, "epochs": 3, "batch_size": 32, **options})
-
-
-def test_shift_moves_whole_images_and_repeats_their_edges():
-    x = np.arange(24.0).reshape(2, 1, 3, 4)
-    moved = BallThreat(ob.Ball(x, 0.1), None).shifted(np.array([1, 0]), np.array([[1, 0], [0, -2]])).x
-    np.testing.assert_array_equal(moved, [x[1][:, [1, 2, 2]], x[0][:, :, [0, 0, 0, 1]]])
-
-
-@pytest.mark.parametrize("method", ["standard", "pgd", "ibp"])
-def test_shift_is_seeded_and_needs_images(method):
-    plain, shifted, again = (weights(quick(method=method, shift=shift, clip=(0, 1))) for shift in (0, 1, 1))
-    assert plain != shifted == again
-    with pytest.raises(ob.Error, match="shift needs images"):
-        quick(x=X[:100].reshape(100, -1), method=method, shift=1)
 
 
 @pytest.fixture(scope="module")

@@ -73,7 +73,6 @@ _AMOUNT = options.Number(0)
 )
 @_setting("weight-decay", _AMOUNT, "Each step shrinks the weights by this times the learning rate.")
 @_setting("attack-steps", _COUNT, "Of the method pgd.", "N")
-@_setting("shift", click.IntRange(min=0), "Move each training image at random by up to this.", "PIXELS")
 @_setting("validation", _AMOUNT, "The share of the samples to hold out and measure after each epoch.")
 @options.seed
 @options.threads

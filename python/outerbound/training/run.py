@@ -14,7 +14,7 @@ from outerbound import _core
 from outerbound.errors import Error, InputError
 from outerbound.graph.program import Floats, Indices
 from outerbound.network import Network
-from outerbound.regions import Samples, as_rows
+from outerbound.regions import Samples
 from outerbound.training import state as checkpoints
 from outerbound.training.parameters import Parameters
 from outerbound.training.settings import LONGEST_GRADIENT, LOSS_METHODS, Settings
@@ -170,23 +170,18 @@ class Run:
         method, labels, evaluate = self.settings.method, self.labels[batch], self.parameters.evaluate
         strength = self._strength() if training else None
         mix = self.settings.plain_share(self._strength())
-        threat, places, rows = self.threat, batch, self.rows[batch]
-        random = self._random(_DRAWS, 1 + self.state.step)
-        draws = random.random(len(batch))
-        if training and (shift := self.settings.shift):
-            threat = threat.shifted(batch, random.integers(-shift, shift + 1, (len(batch), 2)))
-            places, rows = np.arange(len(batch)), as_rows(threat.x)
-        points = _points(rows)
+        points = _points(self.rows[batch])
         if method == "pgd":
             clean = evaluate(labels, points, None, method, (mix, 0) if training and mix else None)
             plain_gradient = clean.gradient.copy()
-            worst = threat.worst(places, strength, partial(self._attack, batch))
+            worst = self.threat.worst(batch, strength, partial(self._attack, batch))
             found = evaluate(labels, _points(worst), None, method, (1 - mix, 0) if training else None)
             if plain_gradient.size:
                 found.gradient[:] += plain_gradient
             robust, unsafe = found.plain, float(np.count_nonzero(~(found.correct & clean.correct)))
         else:
-            regions = None if method == "standard" else threat.regions(places, strength)
+            regions = None if method == "standard" else self.threat.regions(batch, strength)
+            draws = self._random(_DRAWS, 1 + self.state.step).random(len(batch))
             clean = found = evaluate(
                 labels, points, regions, method, (mix, 1 - mix) if training else None, draws
             )

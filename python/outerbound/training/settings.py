@@ -30,7 +30,6 @@ class Settings:
     plain_mix: tuple[float, float]
     weight_decay: float
     attack_steps: int
-    shift: int
     validation: float
     seed: int
 
@@ -46,7 +45,6 @@ class Settings:
             epochs=whole_number("epochs", self.epochs, 1, 10**6),
             batch_size=whole_number("batch_size", self.batch_size, 1),
             attack_steps=whole_number("attack_steps", self.attack_steps, 1),
-            shift=whole_number("shift", self.shift, 0, 1000),
             seed=whole_number("seed", self.seed, 0, 2**63 - 1),
             learning_rate=number("learning_rate", self.learning_rate),
             weight_decay=number("weight_decay", self.weight_decay),

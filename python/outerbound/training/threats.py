@@ -5,7 +5,6 @@ from typing import Any, Protocol
 from zlib import crc32
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from outerbound import _core
 from outerbound.distortions.distortion import Distortion
@@ -30,9 +29,6 @@ class Threat(Protocol):
     def worst(self, batch: Indices, strength: float | None, search: Search) -> Samples:
         """The perturbed inputs, as contiguous rows."""
 
-    def shifted(self, batch: Indices, moves: Indices) -> "Threat":
-        """The same threat to these images alone, each moved by its (rows, columns) in `moves`."""
-
     def identity(self) -> dict[str, Any]:
         """The settings, by name, that a checkpoint must share. Each is an array or can be JSON."""
 
@@ -40,7 +36,7 @@ class Threat(Protocol):
 class BallThreat:
     def __init__(self, ball: Ball, train_eps: float | None) -> None:
         self.x = ball.x
-        self._ball, self._rows, self._train_eps = ball, as_rows(ball.x), train_eps
+        self._ball, self._rows = ball, as_rows(ball.x)
         self._radii = ball.eps if train_eps is None else np.full(len(ball), number("train_eps", train_eps))
 
     def regions(self, batch: Indices, strength: float | None) -> _core.Regions:
@@ -49,16 +45,6 @@ class BallThreat:
 
     def worst(self, batch: Indices, strength: float | None, search: Search) -> Samples:
         return search(self.regions(batch, strength), None)
-
-    def shifted(self, batch: Indices, moves: Indices) -> Threat:
-        if self.x.ndim < 3:
-            raise InputError(f"shift needs images, but a sample has the shape {self.x.shape[1:]}")
-        reach, part = int(np.abs(moves).max()), self._ball._take(batch)
-        padded = np.pad(part.x, [(0, 0)] * (part.x.ndim - 2) + [(reach, reach)] * 2, "edge")
-        windows = sliding_window_view(padded, part.x.shape[-2:], (-2, -1))
-        x = windows[np.arange(len(batch)), ..., moves[:, 0] + reach, moves[:, 1] + reach, :, :]
-        inside = x if part.clip is None else np.clip(x, *part.clip)
-        return BallThreat(Ball(inside, part.eps, part.norm, part.clip), self._train_eps)
 
     def identity(self) -> dict[str, Any]:
         ball = self._ball
@@ -85,9 +71,6 @@ class DistortionThreat:
             part = part._resized(part.latents if self._sizes is None else strength * self._sizes[batch], seed)
         latent_map = part._latent_map()
         return latent_map(np.arange(len(batch)), search(native_regions(part.latents), latent_map))[0]
-
-    def shifted(self, batch: Indices, moves: Indices) -> Threat:
-        raise InputError("shift cannot be given beside a Distortion")
 
     def identity(self) -> dict[str, Any]:
         whole = self._whole

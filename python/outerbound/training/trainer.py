@@ -42,7 +42,6 @@ def train(
     plain_mix: float | tuple[float, float] | None = None,
     weight_decay: float = 0.0,
     attack_steps: int = 10,
-    shift: int = 0,
     validation: float = 0.0,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: Callable[[Progress], object] | None = None,
@@ -55,7 +54,6 @@ def train(
     The radius grows from zero to `train_eps`, by default `eps`, over the share `ramp` of the steps.
     Meanwhile the plain loss's share in the whole goes from the first of `plain_mix` to the last: by
     default from 1 to 0 for ibp and crown-ibp, while the other methods do without.
-    Each time an image is used, it moves at random by up to `shift` pixels along its last two axes.
     The share `validation` of the samples is held out, and measured at `eps` after each epoch.
 
     A run resumes from `checkpoint` if that file exists. `progress` is called after every step.
@@ -75,7 +73,6 @@ def train(
         plain_mix=usual_mix if plain_mix is None else plain_mix,  # type: ignore[arg-type]
         weight_decay=weight_decay,
         attack_steps=attack_steps,
-        shift=shift,
         validation=validation,
         seed=seed,
     )
