@@ -11,31 +11,37 @@ from pathlib import Path
 from outerbound.cli.display import show_table
 from outerbound.cli.report import error_columns
 
+SCALING = "--mean 0.13 --std 0.31"
 RECIPES = {
-    "standard": "--method standard --epochs 6",
-    "pgd": "--method pgd --epochs 4 --attack-steps 7",
-    "ibp": "--method ibp --train-eps 0.2 --epochs 30",
-    "wong-kolter": "--method wong-kolter --arch ibp.onnx --ramp 0 --epochs 5",
+    "warm": f"{SCALING} --method ibp --train-eps 0.08 --ramp 1 --plain-mix 1,0.5 --epochs 3",
+    "wong-kolter": "--arch warm.onnx --method wong-kolter --train-eps 0.11 --ramp 0 --epochs 20 "
+    "--learning-rate 0.002 --batch-size 128",
+    "pgd": f"{SCALING} --method pgd --attack-steps 7 --epochs 4",
+    "standard": f"{SCALING} --method standard --epochs 6",
 }
 
 
-def outerbound(folder: Path, command: list[str], options: str) -> str:
-    line = [sys.executable, "-m", "outerbound", *command, "--eps", "0.1", *options.split()]
-    return subprocess.run(line, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+def outerbound(folder: Path, command: list[str], options: str) -> dict:
+    line = [sys.executable, "-m", "outerbound", *command, "--eps", "0.1", "--json", *options.split()]
+    printed = subprocess.run(line, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+    print(*command[:2], printed, end="", file=sys.stderr)
+    return json.loads(printed)
 
 
 def main(folder: Path, data: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     source = str(Path(data).resolve()) if Path(data).exists() else data
-    errors = {}
     for name, recipe in RECIPES.items():
-        model = f"{name}.onnx"
-        if not (folder / model).exists():
-            outerbound(folder, ["train", source], f"{recipe} --validation 0.03 --out {model}")
-        counts = outerbound(folder, ["certify", model, source], "--method wong-kolter --attack --json")
-        errors[name] = error_columns(json.loads(counts))
-        print(name, errors[name], file=sys.stderr)
-    show_table(["training", *errors["standard"]], [[name, *row.values()] for name, row in errors.items()])
+        if not (folder / f"{name}.onnx").exists():
+            outerbound(folder, ["train", source], f"{recipe} --out {name}.onnx --log {name}.csv")
+    rows = []
+    for name, method in [
+        *((name, "wong-kolter") for name in ("standard", "pgd", "wong-kolter")),
+        ("wong-kolter", "auto"),
+    ]:
+        counts = outerbound(folder, ["certify", f"{name}.onnx", source], f"--method {method} --attack")
+        rows.append({"training": name, "certified by": method, **error_columns(counts)})
+    show_table(list(rows[0]), [list(row.values()) for row in rows], text=["certified by"])
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -52,3 +53,9 @@ def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("module", ["", ".cluster", ".distortions", ".embedding", ".plot", ".sdp", ".torch"])
+def test_the_reference_names_every_export(module):
+    named = set(re.findall(r"`(\w+)", (ROOT / "docs/reference.md").read_text("utf-8")))
+    assert set(import_module(f"outerbound{module}").__all__) <= named
