@@ -54,7 +54,7 @@ void Engine<T>::reserve(const Effort& effort) {
   }
   for (int k = 1; k <= domain.graph().last(); ++k) {
     scratch(candidates_, domain.graph().layer(k).size() + 1);
-    for (std::vector<int>* list : {&ends_, &first_ends_, &boundaries_})
+    for (std::vector<int>* list : {&ends_, &upper_ends_, &boundaries_})
       list->reserve(offset(domain.graph().layer(k).size() + 1, 2));
   }
 }
@@ -77,18 +77,15 @@ void Engine<T>::bound_layer(int k, const Effort& effort) {
     state.lower[neuron_of(ends_[i])] = -std::numeric_limits<T>::infinity();
     state.upper[neuron_of(ends_[i])] = std::numeric_limits<T>::infinity();
   }
-  // A neuron that its upper end shows to be dead needs no lower one, so the likely ones go first. Two rounds
-  // would scatter the rows of a convolution's blocks, though.
+  // A neuron that its upper end shows to be dead needs no lower one. Two rounds would spread the rows of a
+  // convolution's blocks over wider windows, though.
   const bool has_windows = domain.graph().traits(k).reach < 1;
   if (!effort.every_neuron && !has_windows && count_of(ends_) > 2 * domain.kernels().vector_lanes) {
     const double zero_up_to = domain.graph().layer(k).activation->shortcuts.zero_up_to;
-    const auto goes_first = [&](int end) {
-      return is_upper(end) && state.lower[neuron_of(end)] / 2 + state.upper[neuron_of(end)] / 2 < zero_up_to;
-    };
-    first_ends_.clear();
-    std::ranges::copy_if(ends_, std::back_inserter(first_ends_), goes_first);
-    std::erase_if(ends_, goes_first);
-    sweep_ends(k, first_ends_, reach.floor, steps);
+    upper_ends_.clear();
+    std::ranges::copy_if(ends_, std::back_inserter(upper_ends_), is_upper);
+    std::erase_if(ends_, is_upper);
+    sweep_ends(k, upper_ends_, reach.floor, steps);
     std::erase_if(ends_, [&](int end) { return state.upper[neuron_of(end)] <= zero_up_to; });
   }
   sweep_ends(k, ends_, reach.floor, steps);

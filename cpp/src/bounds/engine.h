@@ -96,7 +96,7 @@ class Engine {
   Control& control_;
   EngineOptions options_;
   std::vector<Workspace> workspaces_;
-  std::vector<int> ends_, first_ends_, boundaries_;
+  std::vector<int> ends_, upper_ends_, boundaries_;
   Buffer<int> candidates_;
 };
 
