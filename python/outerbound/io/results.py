@@ -54,8 +54,8 @@ def _decode(line: bytes) -> Row | None:
         sample, eps, label, status, margin, loss, step, fgsm, pgd, capped = (
             line.decode().rstrip("\r\n").split(",")
         )
-        bounds, flags = (float(margin), float(loss)), (_FLAGS[fgsm], _FLAGS[pgd], bool(_FLAGS[capped]))
-        row = Row(int(sample), float(eps), int(label), status, *bounds, step, *flags)
+        bounds, attacks = (float(margin), float(loss)), (_FLAGS[fgsm], _FLAGS[pgd])
+        row = Row(int(sample), float(eps), int(label), status, *bounds, step, *attacks, bool(_FLAGS[capped]))
     except (ValueError, KeyError):
         return None
     return row if line.endswith(b"\n") and status in STATUSES else None
