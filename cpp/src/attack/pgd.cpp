@@ -151,7 +151,7 @@ class Attacker {
   }
 
   static void rank_aims(Lane& lane, std::span<const double> values) {
-    std::ranges::stable_sort(lane.aims, {}, [&](int row) { return values[row]; });
+    std::ranges::sort(lane.aims, {}, [&](int row) { return std::pair(values[row], row); });
   }
 
   void begin_run(Lane& lane, int run) const {
