@@ -1,6 +1,7 @@
 """Each workload's share of one core's measured peak under crown, and where the rest goes.
 
-The peak is numpy's float32 matrix product. The last columns need Linux's perf.
+The peak is numpy's float32 matrix product. The last columns need Linux's perf, and the core's symbols:
+`pip install . --config-settings=install.strip=false`.
 """
 
 import os
