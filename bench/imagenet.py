@@ -60,28 +60,33 @@ def auto_lirpa(x: np.ndarray, y: np.ndarray) -> None:
     mean, std = (torch.tensor(values).reshape(3, 1, 1) for values in (MEAN, STD))
     image = (torch.from_numpy(x[:1]) - mean) / std
     spec = torch.from_numpy(np.delete(np.eye(1000, dtype="f")[y[0]] - np.eye(1000, dtype="f"), y[0], axis=0))
+    eps = PROVED[0]
     for method in ("IBP", "CROWN-IBP", "CROWN"):
-        for eps in (PROVED[0], 1e-6):
+        for mode in ("patches", "matrix"):
             began = time.perf_counter()
             box = PerturbationLpNorm(norm=np.inf, x_L=image - eps / std, x_U=image + eps / std)
             try:
                 with torch.no_grad():
-                    model, bounded = BoundedModule(pretrained(), image), (BoundedTensor(image, box),)
+                    model = BoundedModule(pretrained(), image, {"conv_mode": mode})
+                    bounded = (BoundedTensor(image, box),)
                     lower = model.compute_bounds(bounded, C=spec[None], method=method, bound_upper=False)[0]
                 outcome = f"least margin {lower.min():.3g}"
             except Exception as error:
-                outcome = f"{type(error).__name__}: {str(error)[:150]}"
-            report(f"auto_LiRPA {method} at {eps:g}: {outcome}", began)
+                outcome = f"{type(error).__name__}: {str(error).strip().splitlines()[-1][:150]}"
+            report(f"auto_LiRPA {method} on {mode} at {eps:g}: {outcome}", began)
 
 
 def run(folder: Path, part: str) -> None:
-    resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
+    if part != "attack":  # Attacks have no budget.
+        resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
     with np.load(folder / "photographs.npz") as stored:
         x, y = stored["x"], stored["y"]
     if part == "auto_LiRPA":
         auto_lirpa(x, y)
         return
     net = ob.load(folder / "resnet18.onnx")
+    if part == "attack":
+        attack(net, x, y)
     for image, label in zip(x, y, strict=True) if part == "crown" else ():
         proves(net, image, label, "ibp", 0)
         any(proves(net, image, label, "crown", eps) for eps in PROVED)
@@ -96,10 +101,6 @@ def main(folder: Path, parts: list[str]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         export(folder)
     for part in parts or ("crown", "methods", "attack", "auto_LiRPA"):
-        if part == "attack":  # Attacks have no budget.
-            with np.load(folder / "photographs.npz") as stored:
-                attack(ob.load(folder / "resnet18.onnx"), stored["x"], stored["y"])
-            continue
         code = f"import imagenet, pathlib, sys; imagenet.run(pathlib.Path(sys.argv[1]), {part!r})"
         subprocess.run([sys.executable, "-c", code, folder.resolve()], cwd=Path(__file__).parent, check=False)
 

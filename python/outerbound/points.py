@@ -9,7 +9,8 @@ from outerbound.graph.program import Floats, Indices
 from outerbound.methods import job_options
 from outerbound.regions import Samples, native_regions, unchecked_box
 
-_REPLAY_EFFORT = 5e11
+# Tried in turn: a small lead in a network of ImageNet's size needs longer sweeps than a large one.
+_REPLAY_EFFORTS = (5e11, 4e12)
 
 
 def enclose_outputs(graph: _core.Graph, x: Samples, threads: int | None) -> tuple[Floats, Floats]:
@@ -29,9 +30,13 @@ def predictions(graph: _core.Graph, x: Samples, threads: int | None) -> Indices:
         ends = _core.neuron_bounds(graph, *_at_points(x[[k]], 1))[:, :, -graph.output_size :]
         sure[k] = _wins(winners[[k]], ends[:, 2], ends[:, 3])[0]
     # In a deep network the intervals of rounding alone can grow past the lead.
-    if (unsure := np.flatnonzero(~sure)).size:
-        regions, options = _at_points(x[unsure], threads, "crown", _REPLAY_EFFORT)
-        sure[unsure] = (_core.certify(graph, regions, options, winners[unsure])[0] > 0).all(axis=1)
+    unsure = np.flatnonzero(~sure)
+    for effort in _REPLAY_EFFORTS:
+        if unsure.size:
+            regions, options = _at_points(x[unsure], threads, "crown", effort)
+            margins, *_, capped = _core.certify(graph, regions, options, winners[unsure])
+            sure[unsure] = (margins > 0).all(axis=1)
+            unsure = unsure[capped & ~sure[unsure]]
     return np.where(sure, winners, -1)
 
 

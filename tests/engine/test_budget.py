@@ -94,14 +94,17 @@ def test_the_process_keeps_within_the_budget():
     assert capped < 2.5e8 < free
 
 
-def test_a_counterexample_is_replayed_where_intervals_of_rounding_explode():
+@pytest.mark.parametrize(("efforts", "replayed"), [(None, True), ((1,), False), ((1, 1e12), True)])
+def test_a_counterexample_is_replayed_where_intervals_of_rounding_explode(efforts, replayed, monkeypatch):
+    if efforts:
+        monkeypatch.setattr("outerbound.points._REPLAY_EFFORTS", efforts)
     rng = np.random.default_rng(0)
     turns = [(np.linalg.qr(rng.normal(size=(64, 64)))[0], None) for _ in range(24)]
     net = ob.Network.from_layers([step for turn in turns for step in (turn, ("leaky_relu", 0.9))])
     x = rng.normal(size=(2, 64))
     intervals = ob.bounds(net, ob.Box(x, x), "ibp", dtype="float64")
     assert (intervals.upper - intervals.lower > 10).all()
-    assert ob.attack(net, ob.Ball(x, 0), net(x).argmin(axis=1), "fgsm").found.all()
+    assert_array_equal(ob.attack(net, ob.Ball(x, 0), net(x).argmin(axis=1), "fgsm").found, replayed)
 
 
 @pytest.mark.parametrize(
