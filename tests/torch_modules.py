@@ -25,6 +25,10 @@ def module_named(name):
             *(conv(2, 5, 3, 1, 1), norm(5), relu(), conv(5, 3, 4, 2, 1, bias=False), norm(3), relu()),
             *(flat(), nn.Linear(12, 70), nn.BatchNorm1d(70, momentum=None), relu(), nn.Linear(70, 4)),
         ],
+        "residual": lambda: [
+            *(conv(2, 3, 2), norm(3), relu(), Residual(conv(3, 3, 3, 1, 1), norm(3), relu(), conv(3, 3, 1))),
+            *(relu(), flat(), nn.Linear(27, 6), nn.BatchNorm1d(6), nn.Linear(6, 4)),
+        ],
         "odd": lambda: [
             *(norm(2), conv(2, 3, 2), relu(), norm(3, eps=0.1, affine=False)),
             *(Residual(conv(3, 3, 3, 1, 1), norm(3)), nn.Tanh(), flat(), nn.Linear(27, 4), nn.BatchNorm1d(4)),

@@ -7,8 +7,10 @@ from onnx import numpy_helper
 from torch.nn import functional
 
 import outerbound as ob
+from outerbound.base.regions import native_regions
 from outerbound.training import loss, objective
 from outerbound.training.augmentation import augmented
+from outerbound.training.parameters import Parameters
 from torch_modules import SHAPE, bounds_of, cross_entropy, module_named, reference_of
 
 RANDOM = np.random.default_rng(0)
@@ -114,6 +116,39 @@ def test_a_step_with_batch_statistics_and_penalties(attacked, monkeypatch, metho
     (value + 2 * 0.75 * penalty + 0.01 * sizes).backward()
     for name, parameter in module.named_parameters():
         np.testing.assert_allclose(found[name], parameter.grad, atol=1e-3, rtol=1e-3, err_msg=name)
+
+
+@pytest.mark.parametrize("name", ["normalised", "residual"])
+def test_crown_ibp_in_blocks_matches_torch(name):
+    module = module_named(name)
+    parameters = Parameters(ob.Network.from_torch(module, X), 1, in_double=True, normalises=True)
+    x, labels = X[:16], LABELS[:16]
+    regions = native_regions(ob.Ball(x, 0.03))
+    parameters.changed(loss.as_points(x.reshape(16, -1)), parameters.normalisations)
+    rigorous = parameters.evaluate(labels, None, regions, "crown-ibp").margins
+    found = parameters.evaluate(labels, None, regions, "crown-ibp", (0, 1), np.zeros(16)).margins
+    assert (found != rigorous).all()  # only blocks leave out the rounding terms
+    x = torch.tensor(x)
+    margins = bounds_of(reference_of(module, x), x - 0.03, x + 0.03, labels, "crown-ibp")[0]
+    np.testing.assert_allclose(found, margins.detach(), rtol=1e-7)
+    cross_entropy(margins).backward()
+    gradients = parameters.named(parameters.gradient())
+    for key, parameter in module.named_parameters():
+        np.testing.assert_allclose(gradients[key], parameter.grad, atol=1e-6, rtol=1e-6, err_msg=key)
+
+
+def test_the_scaling_of_the_input_may_stay_a_layer():
+    module, x, labels = module_named("normalised"), X[:9], LABELS[:9]
+    net = ob.Network.from_torch(module, X).normalized(0.25, 0.5)
+    parameters = Parameters(net, 1, in_double=True, normalises=True, input_apart=True)
+    assert parameters.program.layers[0].activation == "identity"
+    parameters.changed(loss.as_points(x.reshape(9, -1)), parameters.normalisations)
+    parameters.evaluate(labels, None, native_regions(ob.Ball(x, 0.01)), "ibp", (0, 1))
+    z = torch.tensor((x - 0.25) / 0.5)
+    cross_entropy(bounds_of(reference_of(module, z), z - 0.02, z + 0.02, labels, "ibp")[0]).backward()
+    gradients = parameters.named(parameters.gradient())
+    for key, parameter in module.named_parameters():
+        np.testing.assert_allclose(gradients[key], parameter.grad, atol=1e-6, rtol=1e-6, err_msg=key)
 
 
 def test_the_model_keeps_the_statistics_of_the_training_samples():

@@ -59,6 +59,7 @@ def test_robust_training_beats_standard_training(trained, method):
         ("dense-8-8", "tanh"),
         ("dense", "sigmoid"),
         ("cnn5", "gelu"),
+        ("cnn5-slim", "relu"),
         ("cnn7", "relu"),
         *(("cnn3", f) for f in ("softplus", "elu", "gelu-tanh", "silu", "mish", "hard-swish")),
     ],
@@ -107,6 +108,15 @@ def test_the_seed_decides_and_the_threads_do_not(method):
     first = weights(quick(method=method, batch_size=70, threads=1))
     assert first == weights(quick(method=method, batch_size=70, threads=3))
     assert first != weights(quick(method=method, batch_size=70, seed=1))
+
+
+@pytest.mark.parametrize("method", ["mtl-ibp", "crown-ibp"])
+def test_threads_that_outnumber_the_blocks_change_nothing(method):
+    options = {"method": method, "eps": 0.2, "epochs": 2, "batch_size": 40, "attack_steps": 1}
+    one, *others = (
+        weights(quick("cnn5-slim", X[:40], LABELS[:40], threads=n, **options)) for n in (1, 2, 11)
+    )
+    assert others == [one, one]
 
 
 def test_a_ball_stands_for_its_keywords():

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "base/cgroup.h"
+#include "base/helpers.h"
 #include "base/rounding.h"
 
 namespace outerbound {
@@ -16,6 +17,8 @@ namespace {
 // libgomp's workers do not survive a fork, and a child that waits for them hangs.
 std::atomic<bool> forked = false;
 [[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+thread_local int at_hand = 1;
 
 int positive_variable(const char* name) {
   const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets any
@@ -78,6 +81,33 @@ void run_tasks(std::int64_t count, int threads, Control& control, const Task& ta
   }
   if (failure) std::rethrow_exception(failure);
   if (unfinished > 0) throw Interrupted();
+}
+
+// Threads without a task wait at the end of the parallel region, where OpenMP hands them the parts.
+void run_with_helpers(std::int64_t count, int threads, Control& control,
+                      const std::function<void(std::int64_t index)>& task) {
+  struct Crew {
+    explicit Crew(int size) { at_hand = size; }
+    ~Crew() { at_hand = 1; }
+  };
+  const int size = count > 0 && count < threads ? static_cast<int>(threads / count) : 1;
+  parallel_for(count * size, threads, control, [&](std::int64_t index, int /*thread*/) {
+    const Crew crew(size);
+    if (index < count) task(index);
+  });
+}
+
+int threads_at_hand() { return at_hand; }
+
+void share_out(int count, const std::function<void(int index)>& part) {
+  for (int index = 0; index < count; ++index) {
+#pragma omp task shared(part)
+    {
+      const DefaultFloats floats;
+      part(index);
+    }
+  }
+#pragma omp taskwait
 }
 
 }  // namespace outerbound

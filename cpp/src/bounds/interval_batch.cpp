@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/helpers.h"
+#include "graph/slices.h"
 #include "kernels/dispatch.h"
 
 namespace outerbound {
@@ -139,7 +141,7 @@ void IntervalBatch<T>::step(int k) {
     const double noise = fan_in * (kTiny<T> + kUnderflow<T> * magnitudes) + layer.noise.floor * magnitudes;
     shared_noise[sample] = above<T>(noise * (1 + error));
   }
-  const int at_once = layer.neurons_at_once();
+  const int at_once = threads_at_hand() > 1 ? layer.size() : layer.neurons_at_once();
   T* const sums = scratch(sums_, 2 * offset(at_once, width_));
   for (int first = 0; first < layer.size(); first += at_once) {
     const int count = std::min(at_once, layer.size() - first);
@@ -147,31 +149,35 @@ void IntervalBatch<T>::step(int k) {
                     above<T>(1 + error), shared_noise.data(), sums});
     for (int t = 0; t < count_of(layer.terms); ++t) {
       State& source = layers_[layer.terms[t].source];
-      kernels().gather({.pattern = layer.terms[t].map.pattern<T>(),
-                        .weights = numbers.terms[t].rows.data(),
-                        .rows = {count, &counting_[first], counting_.data()},
-                        .outputs = sums,
-                        .live = source.live_set(),
-                        .inputs = source.extents.data()});
+      gather_in_slices<T>(kernels().gather, {.pattern = layer.terms[t].map.pattern<T>(),
+                                             .weights = numbers.terms[t].rows.data(),
+                                             .rows = {count, &counting_[first], counting_.data()},
+                                             .outputs = sums,
+                                             .live = source.live_set(),
+                                             .inputs = source.extents.data()});
     }
     close(k, first, count);
   }
 }
 
+// The totals are summed in the same portions, however many sums came at once.
 template <class T>
 void IntervalBatch<T>::close(int k, int first, int count) {
   State& state = layers_[k];
-  kernels().close({.first = first,
-                   .count = count,
-                   .sums = sums_.data(),
-                   .sums_are_ends = k == 0,
-                   .floor = static_cast<T>(graph_.layer(k).activation->shortcuts.identity.lower),
-                   .widening = above<T>(state.widening),
-                   .ends = keeps_ends_ || state.handed_over ? state.ends.data() : nullptr,
-                   .extents = state.extents.data(),
-                   .neuron = state.neuron.data(),
-                   .rank = state.rank.data(),
-                   .totals = &state.totals});
+  const int portion = graph_.layer(k).neurons_at_once();
+  for (int done = 0; done < count; done += portion) {
+    kernels().close({.first = first + done,
+                     .count = std::min(portion, count - done),
+                     .sums = &sums_[2 * offset(done, width_)],
+                     .sums_are_ends = k == 0,
+                     .floor = static_cast<T>(graph_.layer(k).activation->shortcuts.identity.lower),
+                     .widening = above<T>(state.widening),
+                     .ends = keeps_ends_ || state.handed_over ? state.ends.data() : nullptr,
+                     .extents = state.extents.data(),
+                     .neuron = state.neuron.data(),
+                     .rank = state.rank.data(),
+                     .totals = &state.totals});
+  }
 }
 
 template <class T>

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/helpers.h"
+#include "graph/slices.h"
+
 namespace outerbound {
 
 template <class T>
@@ -85,7 +88,7 @@ void Evaluator<T>::sum(int k, int first, int last) {
     Product<T> p = product(k, t, values(k), values(layer.terms[t].source));
     p.rows = rows;
     if (!source.rank.empty()) p.live = {source.neuron.data(), source.rank.data(), true};
-    block.gather(p);
+    gather_in_slices(block.gather, p);
   }
 }
 
@@ -97,8 +100,9 @@ void Evaluator<T>::forward(bool keep_derivatives) {
     const bool bends = !layer.activation->is_identity();
     T* const derivatives =
         keep_derivatives && bends ? scratch(state.derivatives, offset(layer.size(), lanes())) : nullptr;
-    for (int first = 0; first < layer.size(); first += layer.neurons_at_once()) {
-      const int last = std::min(layer.size(), first + layer.neurons_at_once());
+    const int at_once = threads_at_hand() > 1 ? layer.size() : layer.neurons_at_once();
+    for (int first = 0; first < layer.size(); first += at_once) {
+      const int last = std::min(layer.size(), first + at_once);
       sum(k, first, last);
       if (!state.rank.empty())
         kernels_.blocks[vectors_ - 1].rectify(first, last, values(k), derivatives, state.neuron.data(),
@@ -125,7 +129,8 @@ void Evaluator<T>::backward(bool to_input) {
     for (int t = 0; !layer.factors && t < count_of(layer.terms); ++t) {
       const int source = layer.terms[t].source;
       if (source > 0 || to_input)
-        kernels_.blocks[vectors_ - 1].scatter(product(k, t, gradient, gradients(source)));
+        scatter_in_slices(kernels_.blocks[vectors_ - 1].scatter, product(k, t, gradient, gradients(source)),
+                          graph_.layer(source).size());
     }
   }
 }

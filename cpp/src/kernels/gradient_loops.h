@@ -2,7 +2,7 @@
 // hold a stencil's outputs, so that summing over rows or samples never crosses a vector.
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/batch_loops.h"
 
 namespace outerbound {
 namespace {
@@ -83,49 +83,50 @@ struct Band {
   int stencil, row, vectors, first, last;
 };
 
-template <class T, class Visit>
+template <class T, int Vectors = kBandVectors, class Visit>
 void for_each_band(const Pattern& pattern, const int* neuron, int count, Visit visit) {
   for (int first = 0, last = 0; first < count; first = last) {
     const int stencil = neuron[first] / pattern.height;
     const int top = stencil * pattern.height;
     const int row = (neuron[first] - top) / kLanes<T> * kLanes<T>;
-    const int end = top + smaller(pattern.height, row + kBandVectors * kLanes<T>);
+    const int end = top + smaller(pattern.height, row + Vectors * kLanes<T>);
     while (last < count && neuron[last] < end) ++last;
     visit(Band{stencil, row, (neuron[last - 1] - top - row) / kLanes<T> + 1, first, last});
   }
 }
 
-// A band's shared coefficients, lane by lane. Rows whose receptive field misses the stencil are left out.
-template <class T, int Vectors>
-struct PackedBand {
-  int count = 0;
-  int lane[kMaxLanes];
-  alignas(kVectorBytes) T outputs[kMaxLanes][Vectors * kLanes<T>];
-
-  PackedBand(const SharedBlock<T>& rows, const Band& band, int first_neuron) {
-    const auto row = [&](int k) {
-      return rows.coefficients + static_cast<std::ptrdiff_t>(rows.support.slot[k]) * rows.lanes;
-    };
-    int used = 0;
-    for (int base = 0; base < rows.lanes; base += kLanes<T>) {
-      Vector<T> size{};
-      for (int k = band.first; k < band.last; ++k) size += absolute<T>(load(row(k) + base));
-      const auto matters = size * load(rows.shares + base) != 0;
-      OUTERBOUND_UNROLL for (int i = 0; i < kLanes<T>; ++i) {
-        lane[used] = base + i;
-        used -= static_cast<int>(matters[i]);
-      }
-    }
-    count = used;
-    for (int i = 0; i < used; ++i) {
-      OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) store(outputs[i] + v * kLanes<T>, Vector<T>{});
-      const int own = lane[i];
-      const T share = rows.shares[own];
-      for (int k = band.first; k < band.last; ++k)
-        outputs[i][rows.support.neuron[k] - first_neuron] = share * row(k)[own];
+// Writes a band's shared coefficients lane by lane, and returns a bit for each lane that has any. So rows
+// whose receptive field misses the stencil are left out.
+template <class T>
+[[gnu::noinline]] std::uint64_t pack_band(const OuterProduct<T>& p, const Band& band, T* packed) {
+  const SharedBlock<T> rows = p.rows;
+  const int height = band.vectors * kLanes<T>;
+  const T* row[2 * kBandVectors * kLanes<T>];
+  for (int i = 0; i < height; ++i) row[i] = kZeros<T>;
+  for (int k = band.first, top = band.stencil * p.pattern.height + band.row; k < band.last; ++k)
+    row[rows.support.neuron[k] - top] =
+        rows.coefficients + static_cast<std::ptrdiff_t>(rows.support.slot[k]) * rows.lanes;
+  std::uint64_t used = 0;
+  for (int base = 0; base < rows.lanes; base += kLanes<T>) {
+    const Vector<T> shares = rows.shares != nullptr ? load(rows.shares + base) : splat(T{1});
+    Vector<T> size{};
+    for (int k = band.first; k < band.last; ++k)
+      size += absolute<T>(
+          load(rows.coefficients + static_cast<std::ptrdiff_t>(rows.support.slot[k]) * rows.lanes + base));
+    const std::uint64_t bits = bits_of(size * shares != 0);
+    used |= bits << base;
+    // A sample's centres and radii are read together, if either has a gradient.
+    if (bits == 0 && p.signs == nullptr) continue;
+    for (int first = 0; first < height; first += kLanes<T>) {
+      Vector<T> square[kLanes<T>];
+      OUTERBOUND_UNROLL for (int i = 0; i < kLanes<T>; ++i) square[i] = shares * load(row[first + i] + base);
+      transpose<T>(square);
+      OUTERBOUND_UNROLL for (int i = 0; i < kLanes<T>; ++i)
+          store(packed + (base + i) * height + first, square[i]);
     }
   }
-};
+  return used;
+}
 
 // The value times the sign of the weight, for numbers and vectors alike.
 template <class V>
@@ -134,66 +135,119 @@ V signed_by(V weight, V value) {
 }
 
 template <class T, int Vectors, int Columns>
-void outer_tile(const PackedBand<T, Vectors>& band, const T* const* inputs, const std::ptrdiff_t* places,
-                T* gradient, const T* signs) {
+void outer_tile(const T* packed, std::uint64_t used, const T* const* inputs, T* const* gradients) {
   Vector<T> sums[Columns][Vectors] = {};
-  for (int i = 0; i < band.count; ++i) {
+  for (; used != 0; used &= used - 1) {
+    const std::ptrdiff_t lane = __builtin_ctzll(used);
     OUTERBOUND_UNROLL for (int c = 0; c < Columns; ++c) {
-      const T x = inputs[c][band.lane[i]];
+      const T x = inputs[c][lane];
       OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) sums[c][v] +=
-          x * load(band.outputs[i] + v * kLanes<T>);
+          x * load(packed + at<T, Vectors>(lane, v));
     }
   }
   OUTERBOUND_UNROLL for (int c = 0; c < Columns; ++c) {
-    OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) {
-      const std::ptrdiff_t place = places[c] + v * kLanes<T>;
-      const Vector<T> sum = signs == nullptr ? sums[c][v] : signed_by(load(signs + place), sums[c][v]);
-      store(gradient + place, load(gradient + place) + sum);
-    }
+    T* const gradient = gradients[c];
+    OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v)
+        store(gradient + v * kLanes<T>, load(gradient + v * kLanes<T>) + sums[c][v]);
   }
 }
 
+// For the rows of a sweep, whose inputs are seldom zero.
 template <class T, int Vectors = kBandVectors>
 void outer_band(const OuterProduct<T>& p, const Band& band) {
   if constexpr (Vectors > 1) {
     if (band.vectors < Vectors) return outer_band<T, Vectors - 1>(p, band);
   }
-  const PackedBand<T, Vectors> packed(p.rows, band, band.stencil * p.pattern.height + band.row);
-  if (packed.count == 0) return;
+  alignas(kVectorBytes) T packed[kMaxLanes * Vectors * kLanes<T>];
+  const std::uint64_t used = pack_band(p, band, packed);
+  if (used == 0) return;
   constexpr int kColumns = Vectors <= kBandVectors / 2 ? 8 : 4;
   const T* inputs[kColumns];
-  std::ptrdiff_t places[kColumns];
+  T* gradients[kColumns];
   int waiting = 0;
   for_each_input(p.pattern, band.stencil, p.live, [&](std::ptrdiff_t slot, std::ptrdiff_t column) {
     inputs[waiting] = p.inputs + slot * p.rows.lanes;
-    places[waiting] = column * p.pattern.padded_height + band.row;
+    gradients[waiting] = p.gradient + column * p.pattern.padded_height + band.row;
     if (++waiting < kColumns) return;
-    outer_tile<T, Vectors, kColumns>(packed, inputs, places, p.gradient, p.signs);
+    outer_tile<T, Vectors, kColumns>(packed, used, inputs, gradients);
     waiting = 0;
   });
-  for (int c = 0; c < waiting; ++c)
-    outer_tile<T, Vectors, 1>(packed, inputs + c, places + c, p.gradient, p.signs);
+  for (int c = 0; c < waiting; ++c) outer_tile<T, Vectors, 1>(packed, used, inputs + c, gradients + c);
+}
+
+// For samples, of which each input visits only those where it is not zero. After a ReLU that is about half
+// of them, and in a network trained by intervals far fewer. With two halves, they are centres and radii.
+template <class T, int Halves, int Vectors = 2 * kBandVectors / Halves>
+void sample_band(const OuterProduct<T>& given, const Band& band) {
+  if constexpr (Vectors > 1) {
+    if (band.vectors < Vectors) return sample_band<T, Halves, Vectors - 1>(given, band);
+  }
+  const OuterProduct<T> p = given;
+  const std::ptrdiff_t samples = p.rows.lanes / Halves;
+  alignas(kVectorBytes) T packed[kMaxLanes * Vectors * kLanes<T>];
+  std::uint64_t used = pack_band(given, band, packed);
+  if constexpr (Halves == 2) used |= used >> samples;
+  if (used == 0) return;
+  for_each_input(p.pattern, band.stencil, p.live,
+                 [&, row = band.row](std::ptrdiff_t slot, std::ptrdiff_t column) {
+                   // An interval whose centre is zero has a radius, and rounding gives one to all others but
+                   // zero itself.
+                   const T* const x = p.inputs + slot * p.rows.lanes;
+                   std::uint64_t left = 0;
+                   for (int base = 0; base < samples; base += kLanes<T>)
+                     left |= std::uint64_t{bits_of(load(x + (Halves - 1) * samples + base) != 0)} << base;
+                   left &= used;
+                   if (left == 0) return;
+                   Vector<T> sums[Halves][Vectors] = {};
+                   do {
+                     OUTERBOUND_UNROLL for (int half = 0; half < Halves; ++half) {
+                       const std::ptrdiff_t lane = __builtin_ctzll(left) + half * samples;
+                       OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) sums[half][v] +=
+                           x[lane] * load(packed + at<T, Vectors>(lane, v));
+                     }
+                     left &= left - 1;
+                   } while (left != 0);
+                   OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) {
+                     const std::ptrdiff_t place = column * p.pattern.padded_height + row + v * kLanes<T>;
+                     if constexpr (Halves == 2) sums[0][v] += signed_by(load(p.signs + place), sums[1][v]);
+                     store(p.gradient + place, load(p.gradient + place) + sums[0][v]);
+                   }
+                 });
+}
+
+// Stencils of a single output would leave all other lanes idle.
+template <class T>
+void outer_rows(const OuterProduct<T>& p) {
+  const Support support = p.rows.support;
+  const int first_radius = p.signs != nullptr ? p.rows.lanes / 2 : p.rows.lanes;
+  for (int k = 0; k < support.count; ++k) {
+    const T* row = p.rows.coefficients + static_cast<std::ptrdiff_t>(support.slot[k]) * p.rows.lanes;
+    for_each_input(p.pattern, support.neuron[k], p.live, [&](std::ptrdiff_t slot, std::ptrdiff_t column) {
+      Vector<T> sum{};
+      for (int lane = 0; lane < p.rows.lanes; lane += kLanes<T>) {
+        Vector<T> term = load(row + lane) * load(p.inputs + slot * p.rows.lanes + lane);
+        if (p.rows.shares != nullptr) term *= load(p.rows.shares + lane);
+        sum += lane < first_radius ? term : signed_by(splat(p.signs[column]), term);
+      }
+      p.gradient[column] += lane_total<T>(sum);
+    });
+  }
 }
 
 // gradient += the shared sum over lanes of coefficients x inputs.
 template <class T>
 void outer_product(const OuterProduct<T>& given) {
   const OuterProduct<T> p = given;
+  if (p.pattern.height == 1) return outer_rows(p);
+  const auto visit = [&](const Band& band) {
+    if (p.pattern.stencils[band.stencil].first_run == p.pattern.stencils[band.stencil + 1].first_run) return;
+    if (p.rows.shares != nullptr) return outer_band(p, band);
+    p.signs != nullptr ? sample_band<T, 2>(p, band) : sample_band<T, 1>(p, band);
+  };
   const Support support = p.rows.support;
-  if (p.pattern.height > 1) {
-    for_each_band<T>(p.pattern, support.neuron, support.count,
-                     [&](const Band& band) { outer_band(p, band); });
-    return;
-  }
-  for (int k = 0; k < support.count; ++k) {
-    const T* row = p.rows.coefficients + static_cast<std::ptrdiff_t>(support.slot[k]) * p.rows.lanes;
-    for_each_input(p.pattern, support.neuron[k], p.live, [&](std::ptrdiff_t slot, std::ptrdiff_t column) {
-      Vector<T> sum{};
-      for (int lane = 0; lane < p.rows.lanes; lane += kLanes<T>)
-        sum += load(row + lane) * load(p.rows.shares + lane) * load(p.inputs + slot * p.rows.lanes + lane);
-      p.gradient[column] += signed_by(p.signs == nullptr ? 1 : p.signs[column], lane_total<T>(sum));
-    });
-  }
+  if (p.rows.shares == nullptr && p.signs == nullptr)
+    return for_each_band<T, 2 * kBandVectors>(p.pattern, support.neuron, support.count, visit);
+  for_each_band<T>(p.pattern, support.neuron, support.count, visit);
 }
 
 template <class T, int Vectors = kBandVectors>

@@ -15,9 +15,6 @@ inline constexpr int kTileInputs =
 // So many coefficients wait in cache for the box. They are summed in two halves, which are then added.
 inline constexpr int kMostStaged = 2 * (kNeuronsPerPartialSum - 1);
 
-template <class T>
-alignas(kVectorBytes) inline constexpr T kZeros[kMaxLanes] = {};
-
 // Some readers of a group: the places of their coefficients, and of their rows in its matrix. As in a
 // product, one list for all the runs leaves one loop whose length cannot be predicted.
 struct Readers {

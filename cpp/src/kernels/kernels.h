@@ -38,7 +38,7 @@ struct Pattern {
 struct Live {
   const int* neuron;      // by slot, and readable for kMaxLanes more
   const int* rank;        // by neuron: how many before it are live
-  bool in_place = false;  // a block holds them by neuron instead of by slot, which only gather allows
+  bool in_place = false;  // a block holds them by neuron instead of by slot, which `reached` cannot follow
 };
 
 // The neurons on which a block of rows may be non-zero, ascending.
@@ -292,7 +292,7 @@ struct SharedBlock {
   const T *shares, *coefficients;
 };
 
-// Gradients by weights are laid out like the transposed weights.
+// Gradients by weights are laid out like the transposed weights. Without shares, the lanes are samples.
 template <class T>
 struct OuterProduct {
   Pattern pattern;
@@ -300,7 +300,7 @@ struct OuterProduct {
   Live live;
   const T* inputs;
   T* gradient;
-  const T* signs = nullptr;  // if not null, each entry is multiplied by the sign of this one
+  const T* signs = nullptr;  // if they are centres and radii: the weights, for the radii's signs
 };
 
 // The interval step in reverse. The arrays by neuron are padded by a cache line.

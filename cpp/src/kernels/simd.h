@@ -51,6 +51,9 @@ template <class T>
 inline constexpr T kTinyOf = sizeof(T) == 4 ? __FLT_MIN__ : __DBL_MIN__;
 
 template <class T>
+alignas(kVectorBytes) inline constexpr T kZeros[kMaxLanes] = {};
+
+template <class T>
 Vector<T> load(const T* from) {
   Vector<T> result;
   __builtin_memcpy(&result, from, sizeof(result));

@@ -1,10 +1,10 @@
 #include "train/batch_adjoint.h"
 
 #include <algorithm>
-#include <array>
+#include <functional>
 #include <numeric>
 
-#include "kernels/dispatch.h"
+#include "graph/slices.h"
 
 namespace outerbound {
 
@@ -45,49 +45,43 @@ Support BatchAdjoint<T>::pull_watch(const Watch& watch, std::int64_t first, int 
     std::copy_n(&gradients_[watch.layer][2 * offset(slot, width)], 2 * width,
                 &by_neuron_[2 * offset(live.neuron[slot], width)]);
   }
-  for (int lane = 0; lane < count; ++lane) {
-    watch.pull(first + lane, bounds(watch.layer, lane), [&](int j, T by_lower, T by_upper) {
-      by_neuron_[2 * offset(j, width) + lane] += by_upper + by_lower;
-      by_neuron_[2 * offset(j, width) + width + lane] += by_upper - by_lower;
-    });
-  }
-  gradients_[watch.layer] = by_neuron_;
+  watch.pull(first, count, bounds(watch.layer),
+             [sums = by_neuron_.data(), width](int j, int lane, T by_lower, T by_upper) {
+               sums[2 * offset(j, width) + lane] += by_upper + by_lower;
+               sums[2 * offset(j, width) + width + lane] += by_upper - by_lower;
+             });
+  gradients_[watch.layer].swap(by_neuron_);
   return {watch.size, counting_.data(), counting_.data()};
 }
 
 // With centre = W c + b and radius = |W| r, the gradient by W has a part from each half of a block.
 template <class T>
 void BatchAdjoint<T>::pull(std::int64_t first, int count, std::span<const Watch> watches,
-                           Gradient<T>& gradient) {
-  const GradientKernels<T>& sums = kernels<T>().gradients;
+                           std::span<const Buffer<T>> by_z, Gradient<T>& gradient) {
   const int width = batch_.width();
-  std::array<T, kMaxLanes> of_centres{};
-  std::array<T, kMaxLanes> of_radii{};
-  std::fill_n(of_centres.begin(), count, 1);
-  std::fill_n(of_radii.begin() + width, count, 1);
   for (int k = batch_.last(); k > 0; --k) {
     const Layer& layer = graph_.layer(k);
     const typename IntervalBatch<T>::State& state = batch_.layer(k);
     Support live{state.live(), state.neuron.data(), counting_.data()};
     if (!layer.activation->is_identity())
       batch_.kernels().pull_rectifier(live, state.ends.data(), gradients_[k].data());
+    if (!by_z.empty()) std::ranges::transform(by_z[k], gradients_[k], gradients_[k].begin(), std::plus{});
     for (const Watch& watch : watches) {
       if (watch.layer == k && watch.pulls()) live = pull_watch(watch, first, count, live);
     }
-    T* const by_z = gradients_[k].data();
-    const SharedBlock<T> centres{live, 2 * width, of_centres.data(), by_z};
-    const SharedBlock<T> radii{live, 2 * width, of_radii.data(), by_z};
-    sums.sum_lanes(centres, gradient.of_bias(k), nullptr);
+    T* const own = gradients_[k].data();
+    gradient.add_to_bias(k, live, 2 * width, count, own);
     for (int t = 0; t < count_of(layer.terms); ++t) {
       const int from = layer.terms[t].source;
       const Pattern pattern = layer.terms[t].map.pattern<T>();
       const typename Weights<T>::Matrix& matrix = weights_.layers[k].terms[t];
       const Live inputs = batch_.layer(from).live_set();
-      const T* const extents = batch_.layer(from).extents.data();
-      sums.outer_product({pattern, centres, inputs, extents, gradient.of_term(k, t)});
-      sums.outer_product({pattern, radii, inputs, extents, gradient.of_term(k, t), matrix.transposed.data()});
-      if (from > 0)
-        batch_.kernels().scatter({pattern, matrix.rows.data(), live, by_z, inputs, gradients_[from].data()});
+      gradient.postpone(k, t, live, 2 * width, own, inputs, batch_.layer(from).extents.data(),
+                        matrix.transposed.data());
+      if (from == 0) continue;
+      scatter_in_slices<T>(batch_.kernels().scatter,
+                           {pattern, matrix.rows.data(), live, own, inputs, gradients_[from].data()},
+                           graph_.layer(from).size());
     }
   }
 }

@@ -20,10 +20,12 @@ class BatchAdjoint {
   void begin();
   // Adds to one sample's gradient by the centres and radii of layer k's x, both given by neuron.
   void add(int k, int sample, const T* by_centre, const T* by_radius);
-  // Adds to the gradient by the weights. The batch must serve all its samples, [first, first + count).
-  void pull(std::int64_t first, int count, std::span<const Watch> watches, Gradient<T>& gradient);
-  NeuronBounds<T> bounds(int k, int sample) const {
-    const T* const lower = batch_.layer(k).ends.data() + sample;
+  // Adds to the gradient by the weights, which is to be collected before the next batch. The batch must
+  // serve all its samples, [first, first + count). `by_z` is empty, or as BatchSweep::by_intervals.
+  void pull(std::int64_t first, int count, std::span<const Watch> watches, std::span<const Buffer<T>> by_z,
+            Gradient<T>& gradient);
+  NeuronBounds<T> bounds(int k) const {
+    const T* const lower = batch_.layer(k).ends.data();
     return {lower, lower + batch_.width(), offset(2, batch_.width())};
   }
 

@@ -4,24 +4,33 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/parallel.h"
+#include "base/helpers.h"
+#include "bounds/cross_entropy.h"
 
 namespace outerbound {
 namespace {
 
-// Enough samples that their work outweighs adding up one more gradient.
+// At most a block, and fewer where the samples go one by one and so gain nothing from each other.
+template <class T>
 int chunk_size(const Batch& batch) {
-  if (batch.regions == nullptr || !batch.method.sweep_outputs) return 32;
-  return batch.method.sweep_neurons ? 8 : 16;
+  const int points = std::min(32, kernels<T>().max_vectors * kernels<T>().vector_lanes);
+  if (batch.regions == nullptr) return points;
+  if (batch.method.sweep_neurons) return std::min(8, points);
+  return std::min(batch.method.sweep_outputs ? 16 : 32, IntervalBatch<T>::max_samples());
 }
 
 // Late in a run most samples have almost no gradient, which still costs as much as any other. Below
 // this loss a sample's gradient is taken with a chance in proportion, and enlarged to make up for it.
 constexpr double kThinnedLoss = 0.1;
 
-double thinning_factor(double loss, double draw) {
-  const double chance = std::min(loss / kThinnedLoss, 1.0);
-  return draw < chance ? 1 / chance : 0;
+double robust_share(const Batch& batch, std::int64_t sample) {
+  if (batch.draws == nullptr) return batch.robust_share;
+  const double chance = std::min(batch.robust_loss[sample] / kThinnedLoss, 1.0);
+  return batch.draws[sample] < chance ? batch.robust_share / chance : 0;
+}
+
+bool watches_after(const Batch& batch, int layer) {
+  return std::ranges::any_of(batch.watches, [&](const Watch& watch) { return watch.layer > layer; });
 }
 
 }  // namespace
@@ -43,22 +52,24 @@ void BatchLoss<T>::evaluate(const Batch& batch, Control& control) {
       std::ranges::all_of(batch.labels, [&](std::int64_t y) { return y >= 0 && y < graph_.output_size(); }),
       "a label is out of range");
   require(batch.method.output_steps == 0, "optimised slopes cannot be trained on");
-  const std::int64_t chunks = (count + chunk_size(batch) - 1) / chunk_size(batch);
+  const std::int64_t size = chunk_size<T>(batch);
+  const std::int64_t chunks = (count + size - 1) / size;
   const auto run = [&](std::int64_t chunk, std::int64_t worker) {
     if (!workers_[worker]) workers_[worker] = std::make_unique<Worker>(graph_, weights(), control);
     workers_[worker]->robust.follow(control);
-    run_chunk(batch, chunk * count / chunks, (chunk + 1) * count / chunks, *workers_[worker], control);
+    const std::int64_t first = chunk * size;
+    run_chunk(batch, first, static_cast<int>(std::min(size, count - first)), *workers_[worker], control);
   };
-  if (!batch.with_gradient) {
-    parallel_for(chunks, count_of(workers_), control, run);
-    return;
-  }
+  const int threads = count_of(workers_);
+  if (!batch.with_gradient && chunks > threads) return parallel_for(chunks, threads, control, run);
   try {
-    for (std::int64_t done = 0; done < chunks; done += count_of(workers_)) {
-      const auto wave = static_cast<int>(std::min<std::int64_t>(count_of(workers_), chunks - done));
-      parallel_for(wave, wave, control,
-                   [&](std::int64_t index, int /*thread*/) { run(done + index, index); });
-      collect(wave, control);
+    for (std::int64_t done = 0; done < chunks; done += threads) {
+      std::vector<Gradient<T>*> wave(std::min<std::int64_t>(threads, chunks - done));
+      run_with_helpers(count_of(wave), threads, control, [&](std::int64_t index) {
+        run(done + index, index);
+        wave[index] = &workers_[index]->gradient;
+      });
+      total_.collect(wave, threads, control);
     }
   } catch (...) {
     discard();
@@ -81,39 +92,70 @@ void BatchLoss<T>::take_gradient(std::span<const double> parameters, std::span<d
 template <class T>
 void BatchLoss<T>::discard() {
   for (std::unique_ptr<Worker>& worker : workers_) worker.reset();
-  std::ranges::fill(total_.values, 0);
+  total_.clear();
 }
 
 template <class T>
-void BatchLoss<T>::run_chunk(const Batch& batch, std::int64_t first, std::int64_t last, Worker& worker,
+void BatchLoss<T>::run_chunk(const Batch& batch, std::int64_t first, int count, Worker& worker,
                              Control& control) {
-  const int most = worker.plain.max_points();
-  for (std::int64_t sample = first; batch.points != nullptr && sample < last; sample += most) {
-    const auto labels = batch.labels.subspan(sample, std::min<std::int64_t>(most, last - sample));
-    worker.plain.evaluate(*batch.points, sample, labels, batch.plain_loss + sample, batch.correct + sample);
+  if (batch.points != nullptr) {
+    worker.plain.evaluate(*batch.points, first, batch.labels.subspan(first, count), batch.plain_loss + first,
+                          batch.correct + first);
     if (batch.with_gradient && batch.plain_share != 0)
       worker.plain.add_gradient(batch.plain_share, worker.gradient);
   }
-  const int at_once = IntervalBatch<T>::max_samples();
-  for (std::int64_t sample = first; batch.regions != nullptr && sample < last; sample += at_once)
-    run_robust(batch, sample, static_cast<int>(std::min<std::int64_t>(at_once, last - sample)), worker,
-               control);
+  if (batch.regions != nullptr) run_robust(batch, first, count, worker, control);
 }
 
-// Under ibp the samples share an interval pass, unless one of them overflows and would spoil its sums.
+// The samples share an interval pass, unless one of them overflows and would spoil its sums.
 template <class T>
 void BatchLoss<T>::run_robust(const Batch& batch, std::int64_t first, int count, Worker& worker,
                               Control& control) {
   IntervalBatch<T>& intervals = worker.intervals;
-  bool together = !batch.method.sweep_outputs && batch.regions->norm == kInfinity && intervals.last() > 0 &&
+  const bool sweeps = batch.method.sweep_outputs;
+  bool together = !batch.method.sweep_neurons && batch.regions->norm == kInfinity && intervals.last() > 0 &&
                   batch.by_boxes == nullptr;
+  if (sweeps) {
+    together = together && batch.with_gradient && batch.draws != nullptr && batch.by_margins == nullptr &&
+               worker.sweep.suits_graph() && !watches_after(batch, intervals.last());
+  }
   if (together) intervals.bound(*batch.regions, first, count, control);
   for (int lane = 0; lane < count; ++lane) together = together && intervals.serves(lane);
-  if (together && batch.with_gradient) worker.adjoint.begin();
+  together = together && (!sweeps || worker.sweep.relax(count));
+  if (!together) return run_samples(batch, first, count, false, worker, control);
+
+  for (const Watch& watch : batch.watches) {
+    if (watch.layer <= intervals.last()) watch.read(first, count, worker.adjoint.bounds(watch.layer));
+  }
+  if (batch.with_gradient) worker.adjoint.begin();
+  sweeps ? run_sweep(batch, first, count, worker) : run_samples(batch, first, count, true, worker, control);
+  if (!batch.with_gradient) return;
+  worker.adjoint.pull(first, count, batch.watches,
+                      sweeps ? worker.sweep.by_intervals() : std::span<const Buffer<T>>{}, worker.gradient);
+}
+
+template <class T>
+void BatchLoss<T>::run_sweep(const Batch& batch, std::int64_t first, int count, Worker& worker) {
+  const int rivals = graph_.output_size() - 1;
+  worker.sweep.backward(batch.labels.subspan(first, count), batch.margins + first * rivals);
+  std::vector<double> by_margins(offset(count, rivals));
+  for (int lane = 0; lane < count; ++lane) {
+    const std::int64_t sample = first + lane;
+    const std::span<const double> margins(batch.margins + sample * rivals, rivals);
+    batch.robust_loss[sample] = worst_cross_entropy(margins);
+    pull_cross_entropy(margins, robust_share(batch, sample),
+                       {&by_margins[offset(lane, rivals)], margins.size()});
+  }
+  worker.sweep.pull(by_margins, worker.gradient);
+}
+
+// If they are `together`, the samples go on from the batch's last layer.
+template <class T>
+void BatchLoss<T>::run_samples(const Batch& batch, std::int64_t first, int count, bool together,
+                               Worker& worker, Control& control) {
+  const IntervalBatch<T>& intervals = worker.intervals;
   const int batched = together ? intervals.last() : 0;
   const int rivals = graph_.output_size() - 1;
-  const bool is_watched =
-      std::ranges::any_of(batch.watches, [&](const Watch& watch) { return watch.layer > batched; });
   for (int lane = 0; lane < count; ++lane) {
     control.check();
     const std::int64_t sample = first + lane;
@@ -122,13 +164,12 @@ void BatchLoss<T>::run_robust(const Batch& batch, std::int64_t first, int count,
                                  : worker.robust.evaluate(*batch.regions, sample, label, batch.method);
     batch.robust_loss[sample] = loss;
     std::ranges::copy(worker.robust.margins(), batch.margins + sample * rivals);
-    for (const Watch& watch : batch.watches)
-      watch.read(sample, watch.layer <= batched ? worker.adjoint.bounds(watch.layer, lane)
-                                                : worker.robust.bounds(watch.layer));
-    const double share =
-        batch.robust_share * (batch.draws != nullptr ? thinning_factor(loss, batch.draws[sample]) : 1);
+    for (const Watch& watch : batch.watches) {
+      if (watch.layer > batched) watch.read(sample, 1, worker.robust.bounds(watch.layer));
+    }
     if (!batch.with_gradient || !std::isfinite(loss)) continue;
-    if (share == 0 && batch.by_margins == nullptr && !is_watched) continue;
+    const double share = robust_share(batch, sample);
+    if (share == 0 && batch.by_margins == nullptr && !watches_after(batch, batched)) continue;
     const std::span<const double> by_margins = batch.by_margins != nullptr
                                                    ? std::span(batch.by_margins + sample * rivals, rivals)
                                                    : worker.robust.by_margins(share);
@@ -137,21 +178,6 @@ void BatchLoss<T>::run_robust(const Batch& batch, std::int64_t first, int count,
     worker.robust.add_gradient({by_margins, batch.watches, sample, by_box}, worker.gradient);
     if (together) worker.robust.hand_back(intervals, lane, worker.adjoint);
   }
-  if (together && batch.with_gradient) worker.adjoint.pull(first, count, batch.watches, worker.gradient);
-}
-
-// Moves the first workers' gradients into the total.
-template <class T>
-void BatchLoss<T>::collect(int workers, Control& control) {
-  const std::int64_t size = std::ssize(total_.values);
-  parallel_for(workers, workers, control, [&](std::int64_t part, int /*thread*/) {
-    const std::int64_t end = (part + 1) * size / workers;
-    T* const total = total_.values.data();
-    for (int worker = 0; worker < workers; ++worker) {
-      T* const own = workers_[worker]->gradient.values.data();
-      for (std::int64_t i = part * size / workers; i < end; ++i) total[i] += std::exchange(own[i], T{0});
-    }
-  });
 }
 
 template class BatchLoss<float>;

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "train/batch_sweep.h"
 #include "train/plain_loss.h"
 #include "train/robust_loss.h"
 #include "train/trained_weights.h"
@@ -24,6 +25,7 @@ struct Batch {
   bool with_gradient = false;
   double plain_share = 0, robust_share = 0;
   // If given, one number in [0, 1) per sample, with which the robust gradient is thinned without bias.
+  // The margins may then leave out the rounding terms.
   const double* draws = nullptr;
   const double* by_margins = nullptr;  // if given, they take the robust loss's place
   std::span<const Watch> watches;
@@ -57,19 +59,23 @@ class BatchLoss {
           robust(graph, weights, control),
           intervals(graph, weights, true),
           adjoint(graph, weights, intervals),
+          sweep(graph, weights, intervals),
           gradient(graph) {}
 
     PlainLoss<T> plain;
     RobustLoss<T> robust;
     IntervalBatch<T> intervals;
     BatchAdjoint<T> adjoint;
+    BatchSweep<T> sweep;
     Gradient<T> gradient;
   };
 
-  void run_chunk(const Batch& batch, std::int64_t first, std::int64_t last, Worker& worker, Control& control);
+  void run_chunk(const Batch& batch, std::int64_t first, int count, Worker& worker, Control& control);
   void run_robust(const Batch& batch, std::int64_t first, int count, Worker& worker, Control& control);
+  void run_sweep(const Batch& batch, std::int64_t first, int count, Worker& worker);
+  void run_samples(const Batch& batch, std::int64_t first, int count, bool together, Worker& worker,
+                   Control& control);
   void discard();
-  void collect(int workers, Control& control);
 
   const Graph& graph_;
   TrainedWeights<T> trained_;

@@ -4,43 +4,46 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "base/parallel.h"
+#include "base/helpers.h"
+#include "graph/slices.h"
 
 namespace outerbound {
 namespace {
 
 constexpr int kVectors = 2;
-// So many rows of a stencil are whole vectors of a gradient, which one thread can have to itself.
-constexpr int kBandRows = 64;
+
+template <class T, class... Doubles>
+std::array<T, sizeof...(Doubles)> rounded(Doubles... numbers) {
+  return {static_cast<T>(numbers)...};
+}
 
 }  // namespace
 
 template <class T>
-BatchStatistics<T>::BatchStatistics(const Graph& graph,
+BatchStatistics<T>::BatchStatistics(const Graph& graph, std::span<const Numbers<T>> numbers,
                                     std::span<std::optional<Normalisation>> normalisations, int threads)
     : graph_(graph),
+      numbers_(numbers),
       normalisations_(normalisations),
       kernels_(kernels<T>()),
       threads_(threads),
       lanes_(kVectors * kernels_.vector_lanes),
-      numbers_(graph.last() + 1) {
+      gradient_(graph) {
   int widest = 0;
   for (int k = 0; k <= graph.last(); ++k) widest = std::max(widest, graph.layer(k).size());
   counting_.resize(padded(widest));
   std::iota(counting_.begin(), counting_.end(), 0);
-  ones_.fill(1);
 }
 
 template <class T>
 template <class Function>
 void BatchStatistics<T>::for_each_block(Control& control, const Function& function) {
-  parallel_for(count_of(blocks_), threads_, control,
-               [&](std::int64_t index, int /*thread*/) { function(blocks_[index]); });
+  run_with_helpers(count_of(blocks_), threads_, control,
+                   [&](std::int64_t index) { function(blocks_[index]); });
 }
 
 template <class T>
-void BatchStatistics<T>::measure(const Regions& points, std::span<const std::uint32_t> places,
-                                 std::span<double> parameters, Control& control) {
+void BatchStatistics<T>::measure(const Regions& points, std::span<double> parameters, Control& control) {
   const auto follows = [&](int k) { return normalisations_[k] && normalisations_[k]->follows_batch; };
   for (last_ = graph_.last(); last_ > 0 && !follows(last_);) --last_;
   points_ = static_cast<double>(points.count);
@@ -56,18 +59,6 @@ void BatchStatistics<T>::measure(const Regions& points, std::span<const std::uin
   for (int k = 1; k <= last_; ++k) {
     const Layer& layer = graph_.layer(k);
     require(!layer.factors, "batch normalisation cannot be trained after a product of two tensors");
-    numbers_[k].resize(layer.terms.size() + 1);
-    for (int t = 0; t < count_of(layer.terms); ++t) {
-      const LinearMap& map = layer.terms[t].map;
-      numbers_[k][t].resize(map.weights.size());
-      for (std::size_t i = 0; i < map.weights.size(); ++i)
-        numbers_[k][t][i] = static_cast<T>(parameters[places[map.given_index(i)]]);
-      places = places.subspan(map.weights.size());
-    }
-    numbers_[k].back().assign(padded(layer.size()), 0);
-    for (int j = 0; j < layer.size(); ++j) numbers_[k].back()[j] = static_cast<T>(parameters[places[j]]);
-    places = places.subspan(layer.size());
-
     for_each_block(control, [&](Block& block) { sum(k, block); });
     if (std::optional<Normalisation>& norm = normalisations_[k]) {
       const double count = points_ * layer.size() / count_of(norm->channels);
@@ -83,12 +74,15 @@ void BatchStatistics<T>::measure(const Regions& points, std::span<const std::uin
 }
 
 template <class T>
-Product<T> BatchStatistics<T>::product(int k, int term, T* outputs, T* inputs) const {
-  return {.pattern = graph_.layer(k).terms[term].map.pattern<T>(),
+Product<T> BatchStatistics<T>::product(int k, int term, const Block& block, T* outputs, T* inputs) const {
+  const Term& own = graph_.layer(k).terms[term];
+  const State& source = block.layers[own.source];
+  return {.pattern = own.map.pattern<T>(),
           .weights = numbers_[k][term].data(),
           .rows = everything(k),
           .outputs = outputs,
-          .live = {counting_.data(), counting_.data()},
+          .live = source.rank.empty() ? Live{counting_.data(), counting_.data()}
+                                      : Live{source.neuron.data(), source.rank.data(), true},
           .inputs = inputs};
 }
 
@@ -96,8 +90,10 @@ template <class T>
 std::array<double, 2> BatchStatistics<T>::total(int channel) const {
   std::array<double, 2> sums{};
   for (const Block& block : blocks_) {
-    sums[0] += block.totals[channel][0];
-    sums[1] += block.totals[channel][1];
+    for (int i = 0; i < 2; ++i) {
+      const double* const lanes = &block.totals[offset(2 * channel + i, lanes_)];
+      sums[i] += std::accumulate(lanes, lanes + block.points, 0.0);
+    }
   }
   return sums;
 }
@@ -111,18 +107,17 @@ void BatchStatistics<T>::sum(int k, Block& block) {
   T* const z = scratch(norm ? block.layers[k].sums : block.layers[k].values, offset(layer.size(), lanes_));
   kernels.fill(everything(k), numbers_[k].back().data(), z);
   for (int t = 0; t < count_of(layer.terms); ++t)
-    kernels.gather(product(k, t, z, block.layers[layer.terms[t].source].values.data()));
+    gather_in_slices(kernels.gather,
+                     product(k, t, block, z, block.layers[layer.terms[t].source].values.data()));
   if (!norm) return;
-  block.totals.assign(norm->channels.size(), {});
+  block.totals.assign(2 * offset(count_of(norm->channels), lanes_), 0);
   for (int j = 0; j < layer.size(); ++j) {
-    double sum = 0;
-    double squares = 0;
-    for (const double value : std::span(z + offset(j, lanes_), block.points)) {
-      sum += value;
-      squares += value * value;
+    double* const totals = &block.totals[2 * offset(norm->owners.back()[j], lanes_)];
+    for (int lane = 0; lane < lanes_; ++lane) {
+      const double value = z[offset(j, lanes_) + lane];
+      totals[lane] += value;
+      totals[lanes_ + lane] += value * value;
     }
-    block.totals[norm->owners.back()[j]][0] += sum;
-    block.totals[norm->owners.back()[j]][1] += squares;
   }
 }
 
@@ -134,19 +129,26 @@ void BatchStatistics<T>::activate(int k, Block& block) {
   const std::ptrdiff_t size = offset(layer.size(), lanes_);
   T* const x = scratch(state.values, size);
   for (int j = 0; norm && j < layer.size(); ++j) {
-    const Channel channel = norm->channels[norm->owners.back()[j]];
+    const Channel& channel = norm->channels[norm->owners.back()[j]];
+    const auto [scale, mean, shift] = rounded<T>(channel.scale, channel.mean, channel.shift);
     for (std::ptrdiff_t i = offset(j, lanes_); i < offset(j + 1, lanes_); ++i)
-      x[i] = static_cast<T>(channel.scale * (state.sums[i] - channel.mean) + channel.shift);
+      x[i] = scale * (state.sums[i] - mean) + shift;
   }
   // Idle lanes repeat a sample, which keeps them within the activation's domain.
   for (int j = 0; block.points < lanes_ && j < layer.size(); ++j)
     std::fill(x + offset(j, lanes_) + block.points, x + offset(j + 1, lanes_), x[offset(j, lanes_)]);
-  if (!layer.activation->is_identity())
+  if (layer.activation->is_relu()) {
+    for (Buffer<int>* list : {&state.neuron, &state.rank}) list->resize(padded(layer.size()), 0);
+    kernels_.blocks[kVectors - 1].rectify(0, layer.size(), x, nullptr, state.neuron.data(),
+                                          state.rank.data());
+  } else if (!layer.activation->is_identity()) {
     layer.activation->apply(layer.size(), lanes_, x, scratch(state.derivatives, size));
+  }
 }
 
 template <class T>
 void BatchStatistics<T>::pull(Gradient<T>& gradient, double* by_points, Control& control) {
+  gradient_.clear();
   for_each_block(control, [&](Block& block) {
     for (int k = 0; k <= last_; ++k)
       block.layers[k].gradients.assign(offset(graph_.layer(k).size(), lanes_), 0);
@@ -161,22 +163,25 @@ void BatchStatistics<T>::pull(Gradient<T>& gradient, double* by_points, Control&
       }
       for_each_block(control, [&](Block& block) { pull_normalisation(k, block); });
     }
+    const std::vector<Term>& terms = graph_.layer(k).terms;
     for (Block& block : blocks_) {
-      kernels_.gradients.sum_lanes({everything(k), lanes_, ones_.data(), block.layers[k].gradients.data()},
-                                   gradient.of_bias(k), nullptr);
+      const T* const by_z = block.layers[k].gradients.data();
+      gradient_.add_to_bias(k, everything(k), lanes_, block.points, by_z);
+      for (int t = 0; t < count_of(terms); ++t) {
+        gradient_.postpone(k, t, everything(k), lanes_, by_z, {counting_.data(), counting_.data()},
+                           block.layers[terms[t].source].values.data());
+      }
     }
-    for (int t = 0; t < count_of(graph_.layer(k).terms); ++t) {
-      const Term& term = graph_.layer(k).terms[t];
-      const int bands = (term.map.height + kBandRows - 1) / kBandRows;
-      const int blocks = term.source > 0 || by_points != nullptr ? count_of(blocks_) : 0;
-      parallel_for(bands + blocks, threads_, control, [&](std::int64_t task, int /*thread*/) {
-        if (task < bands) return pull_band(k, t, static_cast<int>(task), gradient);
-        std::vector<State>& layers = blocks_[task - bands].layers;
-        kernels_.blocks[kVectors - 1].scatter(
-            product(k, t, layers[k].gradients.data(), layers[term.source].gradients.data()));
-      });
-    }
+    for_each_block(control, [&](Block& block) {
+      for (int t = 0; t < count_of(terms); ++t) {
+        if (terms[t].source == 0 && by_points == nullptr) continue;
+        T* const by_x = block.layers[terms[t].source].gradients.data();
+        scatter_in_slices(kernels_.blocks[kVectors - 1].scatter,
+                          product(k, t, block, block.layers[k].gradients.data(), by_x), terms[t].map.inputs);
+      }
+    });
   }
+  gradient.collect(std::array{&gradient_}, threads_, control);
   if (by_points == nullptr) return;
   for (const Block& block : blocks_) {
     for (int lane = 0; lane < block.points; ++lane) {
@@ -191,22 +196,24 @@ template <class T>
 void BatchStatistics<T>::pull_activation(int k, Block& block) {
   const Layer& layer = graph_.layer(k);
   State& state = block.layers[k];
-  if (k < last_ && !layer.activation->is_identity()) {
+  if (k < last_ && layer.activation->is_relu()) {
+    for (std::size_t i = 0; i < state.gradients.size(); ++i)
+      state.gradients[i] *= state.values[i] > 0 ? T{1} : T{0};
+  } else if (k < last_ && !layer.activation->is_identity()) {
     for (std::size_t i = 0; i < state.gradients.size(); ++i) state.gradients[i] *= state.derivatives[i];
   }
   const std::optional<Normalisation>& norm = normalisations_[k];
   if (!norm) return;
-  block.totals.assign(norm->channels.size(), {});
+  block.totals.assign(2 * offset(count_of(norm->channels), lanes_), 0);
   for (int j = 0; j < layer.size(); ++j) {
     const int c = norm->owners.back()[j];
-    double by_shift = 0;
-    double by_scale = 0;
-    for (std::ptrdiff_t i = offset(j, lanes_); i < offset(j, lanes_) + block.points; ++i) {
-      by_shift += state.gradients[i];
-      by_scale += state.gradients[i] * (state.sums[i] - norm->channels[c].mean);
+    const auto mean = static_cast<T>(norm->channels[c].mean);
+    double* const totals = &block.totals[2 * offset(c, lanes_)];
+    for (int lane = 0; lane < lanes_; ++lane) {
+      const std::ptrdiff_t i = offset(j, lanes_) + lane;
+      totals[lane] += state.gradients[i];
+      totals[lanes_ + lane] += state.gradients[i] * (state.sums[i] - mean);
     }
-    block.totals[c][0] += by_shift;
-    block.totals[c][1] += by_scale;
   }
 }
 
@@ -217,30 +224,13 @@ void BatchStatistics<T>::pull_normalisation(int k, Block& block) {
   const double share = norm.follows_batch ? count_of(norm.channels) / (points_ * size) : 0;
   State& state = block.layers[k];
   for (int j = 0; j < size; ++j) {
-    const Channel channel = norm.channels[norm.owners.back()[j]];
-    const double through_mean = share * channel.by_shift;
-    const double through_variance = share * channel.by_scale * channel.precision * channel.precision;
-    for (std::ptrdiff_t i = offset(j, lanes_); i < offset(j, lanes_) + block.points; ++i) {
-      const double through = through_mean + through_variance * (state.sums[i] - channel.mean);
-      state.gradients[i] = static_cast<T>(channel.scale * (state.gradients[i] - through));
-    }
-  }
-}
-
-template <class T>
-void BatchStatistics<T>::pull_band(int k, int term, int band, Gradient<T>& gradient) {
-  const Term& own = graph_.layer(k).terms[term];
-  std::vector<int> neurons;
-  for (int j = 0; j < graph_.layer(k).size(); ++j) {
-    if (j % own.map.height / kBandRows == band) neurons.push_back(j);
-  }
-  const Support support{count_of(neurons), neurons.data(), neurons.data()};
-  for (const Block& block : blocks_) {
-    kernels_.gradients.outer_product({own.map.pattern<T>(),
-                                      {support, lanes_, ones_.data(), block.layers[k].gradients.data()},
-                                      {counting_.data(), counting_.data()},
-                                      block.layers[own.source].values.data(),
-                                      gradient.of_term(k, term)});
+    const Channel& channel = norm.channels[norm.owners.back()[j]];
+    const auto [scale, mean, through_mean, through_variance] =
+        rounded<T>(channel.scale, channel.mean, share * channel.by_shift,
+                   share * channel.by_scale * channel.precision * channel.precision);
+    for (std::ptrdiff_t i = offset(j, lanes_); i < offset(j, lanes_) + block.points; ++i)
+      state.gradients[i] =
+          scale * (state.gradients[i] - through_mean - through_variance * (state.sums[i] - mean));
   }
 }
 

@@ -1,16 +1,13 @@
 #include "train/plain_loss.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
-
-#include "kernels/dispatch.h"
 
 namespace outerbound {
 
 template <class T>
 PlainLoss<T>::PlainLoss(const Graph& graph, const Weights<T>& weights)
-    : graph_(graph), kernels_(kernels<T>()), evaluator_(graph, weights) {
+    : graph_(graph), evaluator_(graph, weights) {
   int widest = 0;
   for (int k = 0; k <= graph.last(); ++k) widest = std::max(widest, graph.layer(k).size());
   counting_.resize(widest + 1);
@@ -47,20 +44,18 @@ void PlainLoss<T>::evaluate(const Samples& points, std::int64_t first, std::span
 
 template <class T>
 void PlainLoss<T>::add_gradient(double share, Gradient<T>& gradient) {
+  const int lanes = evaluator_.lanes();
+  for (T& by_output : std::span(evaluator_.gradients(graph_.last()), offset(graph_.output_size(), lanes)))
+    by_output *= static_cast<T>(share);
   evaluator_.backward(false);
-  std::array<T, kMaxLanes> shares{};
-  std::fill_n(shares.begin(), points_, static_cast<T>(share));
   const int* const all = counting_.data();
   for (int k = 1; k <= graph_.last(); ++k) {
     const Layer& layer = graph_.layer(k);
-    const SharedBlock<T> rows{
-        {layer.size(), all, all}, evaluator_.lanes(), shares.data(), evaluator_.gradients(k)};
-    kernels_.gradients.sum_lanes(rows, gradient.of_bias(k), nullptr);
-    for (int t = 0; !layer.factors && t < count_of(layer.terms); ++t) {
-      const Term& term = layer.terms[t];
-      kernels_.gradients.outer_product(
-          {term.map.pattern<T>(), rows, {all, all}, evaluator_.values(term.source), gradient.of_term(k, t)});
-    }
+    const Support rows{layer.size(), all, all};
+    const T* const by_z = evaluator_.gradients(k);
+    gradient.add_to_bias(k, rows, lanes, points_, by_z);
+    for (int t = 0; !layer.factors && t < count_of(layer.terms); ++t)
+      gradient.postpone(k, t, rows, lanes, by_z, {all, all}, evaluator_.values(layer.terms[t].source));
   }
 }
 

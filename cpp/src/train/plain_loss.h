@@ -15,16 +15,14 @@ class PlainLoss {
  public:
   PlainLoss(const Graph& graph, const Weights<T>& weights);
 
-  int max_points() const { return evaluator_.max_points(); }
-  // For the points from `first` on, one per label.
+  // For the points from `first` on, one per label, which must fit one block.
   void evaluate(const Samples& points, std::int64_t first, std::span<const std::int64_t> labels, double* loss,
                 bool* correct);
-  // Adds `share` times the gradient of each of the last values.
+  // Adds `share` times the gradient of each of the last values. Collect it before the next evaluation.
   void add_gradient(double share, Gradient<T>& gradient);
 
  private:
   const Graph& graph_;
-  const Kernels<T>& kernels_;
   Evaluator<T> evaluator_;
   std::vector<int> counting_;
   int points_ = 0;

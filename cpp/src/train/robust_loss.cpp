@@ -58,13 +58,7 @@ double RobustLoss<T>::finish(int label, const Method& method, int first_layer) {
 
 template <class T>
 std::span<const double> RobustLoss<T>::by_margins(double share) {
-  const double shift = std::max(0.0, -std::ranges::min(margins_));
-  double total = std::exp(-shift);
-  for (const double margin : margins_) total += std::exp(-margin - shift);
-  for (std::size_t i = 0; i < margins_.size(); ++i) {
-    const double softmax = std::exp(-margins_[i] - shift) / total;
-    by_margins_[i] = softmax > kLeastShare ? -share * softmax : 0;
-  }
+  pull_cross_entropy(margins_, share, by_margins_);
   return by_margins_;
 }
 
@@ -112,7 +106,7 @@ void RobustLoss<T>::add_gradient(const Seeds& seeds, Gradient<T>& gradient) {
     pull_lines(k);
     for (const Watch& watch : seeds.watches) {
       if (watch.layer != k) continue;
-      watch.pull(seeds.sample, bounds(k), [&](int j, T by_lower, T by_upper) {
+      watch.pull(seeds.sample, 1, bounds(k), [&](int j, int /*lane*/, T by_lower, T by_upper) {
         by_lower_[j] += by_lower;
         by_upper_[j] += by_upper;
       });

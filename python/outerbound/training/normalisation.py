@@ -1,4 +1,4 @@
-"""A model's batch normalisations, taken out of its layers so that the core can give them new statistics."""
+"""Normalisations that training keeps out of the weights: the batches', and the input's fixed one."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,8 @@ from outerbound.graph.activations import Tolerance
 from outerbound.graph.expression import stored
 from outerbound.graph.fold import fold
 from outerbound.graph.layers import settled, with_affine
-from outerbound.graph.program import Conv, Dense, Program, Term
+from outerbound.graph.origins import initialisers
+from outerbound.graph.program import Conv, Dense, Layer, Program, Sparse, Term
 from outerbound.graph.terms import with_weight
 from outerbound.models.network import Network
 
@@ -30,11 +31,30 @@ class Normalisation:
     owners: list[Indices]
 
 
-def without_normalisations(net: Network) -> tuple[Program, list[Normalisation]]:
-    """The folded program in which they do nothing. One whose numbers are computed stays as it is."""
+def with_input_apart(program: Program) -> Program:
+    """Of an unfolded program. The input's fixed scaling will stay a layer, and not be folded at each step."""
+    layers, last = list(program.layers), None
+    for k, layer in enumerate(layers[:-1]):
+        is_elementwise = layer.activation == "identity" and all(isinstance(t, Sparse) for t in layer.terms)
+        if not is_elementwise or layer.bias_origin is None or initialisers(replace(program, layers=(layer,))):
+            break
+        if layer.bias.any() or any((term.weight != 1).any() for term in layer.terms):
+            last = k
+    if last is not None:
+        layers[last] = _kept(layers[last])
+    return replace(program, layers=tuple(layers))
+
+
+def _kept(layer: Layer) -> Layer:
+    """Folding leaves the z of a layer with a tolerance as it is."""
+    return replace(layer, tolerance=Tolerance(1))
+
+
+def without_normalisations(net: Network, program: Program) -> tuple[Program, list[Normalisation]]:
+    """The network's program, folded, in which they do nothing. One whose numbers are computed stays."""
     from outerbound.importer.node import attributes_of, tensor_array
 
-    graph, program = net._model.graph, net._program(fold=False)
+    graph = net._model.graph
     named = {tensor.name: tensor for tensor in graph.initializer}
     tensors = named | {
         node.output[0]: node.attribute[0].t
@@ -53,8 +73,7 @@ def without_normalisations(net: Network) -> tuple[Program, list[Normalisation]]:
         k = program.tensors[node.output[0]].layer - 1
         (term,), zeros = layers[k].terms, stored(np.zeros_like(layers[k].bias))
         copy = with_affine(layers[k], [with_weight(term, stored(np.ones_like(term.weight)))], zeros)
-        # Folding leaves the z of a layer with a tolerance as it is.
-        layers[k] = replace(settled(copy), tolerance=Tolerance(1))
+        layers[k] = _kept(settled(copy))
     with _core.DefaultFloats():
         program = fold(replace(program, layers=tuple(layers)))
     found = []

@@ -8,6 +8,7 @@ import numpy as np
 
 from outerbound import _core
 from outerbound.base.errors import InputError
+from outerbound.base.regions import Ball
 from outerbound.base.types import Floats, Indices, Samples
 from outerbound.training.augmentation import augmented
 from outerbound.training.loss import as_points, attack_options, ends_of, small_boxes, worst_points
@@ -71,15 +72,14 @@ class Objective:
 
         regions, watches = threat.regions(batch, size) if self._bound else None, []
         weight = settings.regularizer * (1 - strength) if training else 0
-        if weight or (training and method == "sabr"):
-            ends = ends_of(threat.balls(batch, size), method)
-            if method == "sabr" and perturbed is not None:
-                ends, perturbed = small_boxes(*ends, perturbed.astype(float), settings.box_share), None
-                regions = _core.Regions.boxes(*ends)
-            if weight and regions:
-                watches = self._regularised(
-                    labels, rows, regions, float(np.mean(ends[1] - ends[0])) / 2, weight
-                )
+        if method == "sabr" and perturbed is not None:
+            ends = small_boxes(
+                *ends_of(threat.balls(batch, size), method), perturbed.astype(float), settings.box_share
+            )
+            regions, perturbed = _core.Regions.boxes(*ends), None
+        if weight and regions:
+            radius = _mean_radius(threat.balls(batch, size)) * (settings.box_share if method == "sabr" else 1)
+            watches = self._regularised(labels, rows, regions, radius, weight)
 
         shares = (mix, (1 - mix) * bounded) if training else None
         draws = random.random(len(batch))
@@ -128,11 +128,19 @@ class Objective:
         layers = dict(enumerate(self.parameters.program.layers, 1))
         sums = {k: np.zeros((len(labels), MOMENTS)) for k in layers if layers[k].activation != "identity"}
         watches = [Watch(k, moments=moments) for k, moments in sums.items()]
-        self.parameters.evaluate(labels, None, regions, self._bound, watches=watches)
+        method = "ibp" if self._bound == "crown-ibp" else self._bound  # which bounds the neurons alike
+        self.parameters.evaluate(labels, None, regions, method, watches=watches)
         radius /= float(rows.std()) or 1
         with np.errstate(all="ignore"):  # infinite bounds stop the run by their loss
             found = {k: regulariser(sums[k].sum(0), len(labels) * len(layers[k].bias), radius) for k in sums}
-        return [Watch(k, by_moments=weight / len(found) * gradient) for k, (_, gradient) in found.items()]
+        return [Watch(k, by_moments=weight / len(found) * by) for k, (_, by) in found.items() if by.any()]
+
+
+def _mean_radius(balls: Ball) -> float:
+    """Of the boxes around them."""
+    eps = balls.eps.astype(balls.x.dtype).reshape(-1, *[1] * (balls.x.ndim - 1))
+    least, most = balls.clip or (-np.inf, np.inf)
+    return float(np.mean(np.minimum(eps, balls.x - least) + np.minimum(eps, most - balls.x))) / 2
 
 
 def _check_statistics(parameters: Parameters) -> None:

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from outerbound import _core
 from outerbound.base.types import Floats, Indices
 from outerbound.graph.expression import Expression, steps
+from outerbound.graph.fold import fold
 from outerbound.graph.layers import bias_of
 from outerbound.graph.native import compile_program
 from outerbound.graph.origins import initialisers, pull_back, refreshed
 from outerbound.graph.program import Layer
 from outerbound.graph.terms import weight_of
 from outerbound.models.network import Network
-from outerbound.training.normalisation import Normalisation, without_normalisations
+from outerbound.training.normalisation import Normalisation, with_input_apart, without_normalisations
 
 
 class Losses(NamedTuple):
@@ -45,13 +46,28 @@ class Parameters:
     others, such as weights with a folded normalisation, are kept after `values` and computed anew.
 
     If it `normalises`, the core folds the batch normalisations itself, by the `statistics`: for each, its
-    mean and variance, which can be written like `values`.
+    mean and variance, which can be written like `values`. With `input_apart`, the input's fixed scaling is
+    a layer of its own, so that nothing need be computed anew for it.
     """
 
-    def __init__(self, net: Network, threads: int, in_double: bool = False, normalises: bool = False) -> None:
+    def __init__(
+        self,
+        net: Network,
+        threads: int,
+        in_double: bool = False,
+        normalises: bool = False,
+        input_apart: bool = False,
+    ) -> None:
         self.start = net
-        self.normalisations: list[Normalisation]
-        program, self.normalisations = without_normalisations(net) if normalises else (net._program(), [])
+        self.normalisations: list[Normalisation] = []
+        program = net._program(fold=False)
+        if input_apart:
+            program = with_input_apart(program)
+        if normalises:
+            program, self.normalisations = without_normalisations(net, program)
+        else:
+            with _core.DefaultFloats():
+                program = fold(program)
         stored = initialisers(program)
         for norm in self.normalisations:
             stored |= {name: array for name, array in zip(norm.names[:2], norm.arrays, strict=False) if name}

@@ -16,7 +16,7 @@ from outerbound.models.network import Network
 from outerbound.training import state as checkpoints
 from outerbound.training.objective import Objective, Sums
 from outerbound.training.parameters import Parameters
-from outerbound.training.settings import LONGEST_GRADIENT, Settings
+from outerbound.training.settings import BOUNDS, LONGEST_GRADIENT, Settings
 from outerbound.training.state import Checkpoint
 from outerbound.training.threats import Threat
 
@@ -65,7 +65,9 @@ class Run:
         self, net: Network, threat: Threat, labels: Indices, settings: Settings, threads: int
     ) -> None:
         self.threat, self.labels, self.settings, self.threads = threat, labels, settings, threads
-        self.parameters = Parameters(net, threads, normalises=settings.batch_norm)
+        # Backward sweeps would lose more to one more layer than its folding costs.
+        input_apart = BOUNDS.get(settings.method, "ibp") == "ibp"
+        self.parameters = Parameters(net, threads, normalises=settings.batch_norm, input_apart=input_apart)
         self.objective = Objective(self.parameters, threat, labels, settings, threads)
         values = self.parameters.values
         if not values.size:
