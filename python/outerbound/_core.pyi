@@ -152,8 +152,11 @@ def search(
     tolerance: float | None,
     persist: bool,
     expects_proof: bool,
+    names: list[list[int]],
+    proof_bytes: float,
+    drop_branches: bool,
     /,
-) -> tuple[str, _Floats, float, int]: ...
+) -> tuple[str, _Floats, float, int, bytes]: ...
 
 class Snapshot: ...
 

@@ -212,7 +212,8 @@ Lines<T> Domain<T>::lines(int k, int j, double l, double u, SlopeRule rule) cons
   if (!std::isfinite(u - l)) return level();
   // The intercepts belong to the slopes as stored.
   const auto lower = static_cast<T>(f.slope(j, l, u, Side::kLower, rule).value);
-  const auto upper = static_cast<T>(f.slope(j, l, u, Side::kUpper, rule).value);
+  auto upper = static_cast<T>(f.slope(j, l, u, Side::kUpper, rule).value);
+  if (short_slopes) upper = in_steps<kUpperSlopeSteps>(upper);
   if (!std::isfinite(lower - upper)) return level();
   return {lower, upper, intercept(f.touch(j, lower, l, u, Side::kLower), Side::kLower),
           intercept(f.touch(j, upper, l, u, Side::kUpper), Side::kUpper)};

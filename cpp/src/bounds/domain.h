@@ -11,6 +11,17 @@
 
 namespace outerbound {
 
+// A proof has slopes that are multiples of one over these, so that they are short and exact.
+inline constexpr int kLowerSlopeSteps = 1 << 7;
+inline constexpr int kUpperSlopeSteps = 1 << 15;
+
+// Rounds a slope in [0, 1]: the sum has no digits left for anything finer.
+template <int Steps, class T>
+T in_steps(T slope) {
+  constexpr T kShift = 1 / (Steps * std::numeric_limits<T>::epsilon());
+  return (slope + kShift) - kShift;
+}
+
 template <class T>
 struct LayerState {
   // By neuron: bounds of z, and what a unit of lambda costs in rounding when a sweep passes through.
@@ -82,9 +93,10 @@ class Domain {
 
   Region region;
   std::vector<LayerState<T>> layers;
-  int known_layers = 0;     // those before this one have bounds
-  bool overflowed = false;  // a layer may pass its limit or leave its domain, so no bound holds
-  bool empty = false;       // the bounds contradict each other, so no input meets the restrictions
+  int known_layers = 0;       // those before this one have bounds
+  bool overflowed = false;    // a layer may pass its limit or leave its domain, so no bound holds
+  bool empty = false;         // the bounds contradict each other, so no input meets the restrictions
+  bool short_slopes = false;  // as in a proof
 
  private:
   double gamma_of(double roundings) const { return rigorous_ ? gamma<T>(roundings) : 0; }

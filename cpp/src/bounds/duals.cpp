@@ -203,6 +203,16 @@ void Duals<T>::turn_line(int k, int curved, int lane, Side side, T slope) {
 }
 
 template <class T>
+void Duals<T>::shorten_slopes(int k, Support support) {
+  for (const int slot : std::span(support.slot, support.count)) {
+    const int curved = domain_->layers[k].curved_index[slot];
+    if (curved < 0) continue;
+    for (T& slope : std::span(views_[k].lower_slope + offset(curved, lanes_), lanes_))
+      slope = in_steps<kLowerSlopeSteps>(slope);
+  }
+}
+
+template <class T>
 void Duals<T>::ascend(Sweep<T>& sweep, double rate) {
   const double unbiased_rate = rate / (1 - std::pow(kMomentum, ++steps_));
   for (int k = 1; k <= top_; ++k) {
@@ -227,6 +237,7 @@ void Duals<T>::ascend(Sweep<T>& sweep, double rate) {
     }
     pivots(domain_->graph().layer(k)) ? sweep.kernels().ascend_slopes(step, views_[k])
                                       : sweep.kernels().ascend_lines(step, views_[k], memory.polygons.data());
+    if (domain_->short_slopes) shorten_slopes(k, step.support);
     if (views_[k].multiplier == nullptr) continue;
     step.mean = memory.multiplier_mean;
     step.peak = memory.multiplier_peak;

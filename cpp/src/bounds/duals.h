@@ -58,6 +58,7 @@ class Duals {
   void allot_polygons(const Graph& graph, int k);
   void allot(int k, bool with_splits);
   void share_lines(int k, int slot);
+  void shorten_slopes(int k, Support support);
   void turn_line(int k, int curved, int lane, Side side, T slope);
 
   const Domain<T>* domain_ = nullptr;

@@ -50,6 +50,8 @@ template <class T>
 Engine<T>::Engine(const Graph& graph, const Weights<T>& weights, Control& control, EngineOptions options)
     : domain(graph, weights, options.rigorous), control_(&control), options_(options) {
   options_.max_vectors = std::min(options.max_vectors, domain.kernels().max_vectors);
+  domain.short_slopes = options.log != nullptr;
+  options_.filters &= options.log == nullptr;
   for (int thread = 0; thread < options.threads; ++thread)
     workspaces_.push_back({Sweep<T>(graph), Duals<T>(graph)});
 }
@@ -129,7 +131,9 @@ void Engine<T>::sweep_ends(int k, std::span<const int> all, const SweepOptions<T
     const std::span<const int> ends(all.data() + boundaries[index], all.data() + boundaries[index + 1]);
     if (per_end > 0) control_->advance(progress_for(count_of(ends) * per_end));
     if (deadline.passed()) return;
+    std::shared_ptr<const SharedLines> lines;
     const auto keep = [&](const Sweep<T>& sweep) {
+      if (options_.log != nullptr) log_ends(k, ends, options.mirrored, sweep, lines);
       for (int side = 0; side <= static_cast<int>(options.mirrored); ++side) {
         const int count = count_of(ends);
         std::array<T, kMaxLanes> bounds;
@@ -147,6 +151,24 @@ void Engine<T>::sweep_ends(int k, std::span<const int> all, const SweepOptions<T
     optimise(workspaces_[thread], {k, ends}, options, steps, keep);
   };
   parallel_for(count_of(boundaries) - 1, count_of(workspaces_), *control_, bound_block);
+}
+
+template <class T>
+void Engine<T>::log_ends(int k, std::span<const int> ends, bool mirrored, const Sweep<T>& sweep,
+                         std::shared_ptr<const SharedLines>& lines) {
+  if (!lines) lines = shared_lines(domain, k - 1, &sweep);
+  const LayerState<T>& state = domain.layers[k];
+  for (int side = 0; side <= static_cast<int>(mirrored); ++side) {
+    for (int lane = 0; lane < count_of(ends); ++lane) {
+      const int end = ends[lane] + side;
+      const T bound = below<T>(sweep.bound(lane, side == 1));
+      if (!(bound > (is_upper(end) ? -state.upper[neuron_of(end)] : state.lower[neuron_of(end)]))) continue;
+      Leaves& lemma = options_.log->ends[k][end];
+      if (lemma.size() != 1) lemma.assign(1, {});
+      lemma.front().bound = bound;
+      take_slopes(lemma.front(), lines, sweep, lane);
+    }
+  }
 }
 
 // Only a factor, or a neuron that the interval step leaves curved, is worth a sweep. An interval step knows
@@ -312,6 +334,13 @@ void Engine<T>::bound_rows(const Rows& rows, std::span<const int> members, const
     const std::span<const int> rest = members.subspan(index * max_lanes());
     const RowBlock block{last, rest.first(std::min(count_of(rest), max_lanes())), &rows};
     bool is_plane = false;
+    bool has_lines = false;
+    std::shared_ptr<const SharedLines> lines;
+    const auto log = [&](DualPoint& dual, const Sweep<T>& sweep, int lane) {
+      if (!has_lines) return void(dual = {});
+      if (!lines) lines = shared_lines(domain, last, &sweep);
+      take_slopes(dual, lines, sweep, lane);
+    };
     const auto report = [&](const Sweep<T>& sweep) {
       bool reached = true;
       for (int lane = 0; lane < count_of(block.members); ++lane) {
@@ -320,8 +349,11 @@ void Engine<T>::bound_rows(const Rows& rows, std::span<const int> members, const
         // intervals.
         if (sweep.bound(lane) > -kInfinity)
           bounds.rounding[row] = std::max(bounds.rounding[row], sweep.rounding(lane));
+        if (options_.log != nullptr && sweep.bound(lane) > std::max(bounds.lower[row], goal))
+          log(options_.log->rows[row], sweep, lane);
         bounds.lower[row] = std::max(bounds.lower[row], sweep.bound(lane));
         if (is_plane && sweep.bound(lane) > bounds.plane_lower[row]) {
+          if (options_.log != nullptr) log(options_.log->planes[row], sweep, lane);
           bounds.plane_lower[row] = sweep.bound(lane);
           bounds.intercepts[row] =
               sweep.plane(lane, std::span(bounds.slopes).subspan(offset(row, inputs), inputs));
@@ -334,6 +366,7 @@ void Engine<T>::bound_rows(const Rows& rows, std::span<const int> members, const
     workspaces_[thread].sweep.backward(domain, block, {.stop_at_activations = true, .bounds_only = true});
     report(workspaces_[thread].sweep);
     is_plane = bounds.has_planes();
+    has_lines = true;
     if (method.sweep_outputs)
       optimise(workspaces_[thread], block, {.bounds_only = steps == 0 && !is_plane}, steps, report);
   };

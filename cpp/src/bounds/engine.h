@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/control.h"
+#include "bounds/dual_points.h"
 #include "bounds/duals.h"
 #include "bounds/forward_planes.h"
 #include "bounds/plan.h"
@@ -52,7 +53,8 @@ struct EngineOptions {
   int max_vectors = kMaxLanes;
   bool optimises = true;
   const Plan* plan = nullptr;
-  bool filters = true;  // whether forward planes may spare sweeps; training has no gradient through them
+  bool filters = true;     // whether forward planes may spare sweeps; training has no gradient through them
+  DualLog* log = nullptr;  // for a proof, which has no forward planes either
 };
 
 template <class T>
@@ -107,6 +109,8 @@ class Engine {
   }
   Reach fit_to_plan(int k);
   void sweep_ends(int k, std::span<const int> all, const SweepOptions<T>& options, int steps, double per_row);
+  void log_ends(int k, std::span<const int> ends, bool mirrored, const Sweep<T>& sweep,
+                std::shared_ptr<const SharedLines>& lines);
   int affordable_steps(int k, int steps, double per_sweep, double cap);
   bool curved_before(int k) const;
   template <class Report>

@@ -165,6 +165,7 @@ Relaxation relaxation_of(const Domain<T>& domain, std::span<const Split> splits)
   LinearProgram lp;
   std::vector<std::vector<int>> variables(graph.last() + 1);
   std::vector<Relaxation::Curved> curved;
+  std::vector<Relaxation::Equation> equations;
   for (int i = 0; i < graph.input_size(); ++i) {
     variables[0].push_back(lp.add_variable(domain.region.lower[i], domain.region.upper[i]));
   }
@@ -183,6 +184,7 @@ Relaxation relaxation_of(const Domain<T>& domain, std::span<const Split> splits)
       const auto [l, u] = ranges[slot];
       const int z = variables[k][j] = lp.add_variable(l, u);
       add_equation(lp, domain, k, j, z, variables);
+      if (!f.is_identity()) equations.push_back({k, j, count_of(lp.row_lower) - 1});
       if (l >= f.shortcuts.identity.lower && u <= f.shortcuts.identity.upper) continue;
       const Range x = f.range(j, l, u);
       variables[k][j] = lp.add_variable(x.lower, x.upper);
@@ -190,7 +192,7 @@ Relaxation relaxation_of(const Domain<T>& domain, std::span<const Split> splits)
       if (x.lower < x.upper && std::isfinite(u - l)) add_lines(lp, f, j, ranges[slot], z, variables[k][j]);
     }
   }
-  return {std::move(lp), std::move(variables.back()), std::move(curved)};
+  return {std::move(lp), std::move(variables.back()), std::move(curved), std::move(equations)};
 }
 
 template Relaxation relaxation_of(const Domain<float>&, std::span<const Split>);

@@ -47,6 +47,12 @@ struct Relaxation {
     int z, x;          // its variables
   };
   std::vector<Curved> curved;
+
+  // The row that defines a live neuron's z, in the layers that have an activation.
+  struct Equation {
+    int layer, neuron, row;
+  };
+  std::vector<Equation> equations;
 };
 
 // Later splits of a neuron replace earlier ones.

@@ -62,6 +62,7 @@ class Sweep {
   void adjoint();
 
   int lanes() const { return lanes_; }
+  const LaneLines<T>* lane_lines() const { return options_.lane_lines; }
   const BlockKernels<T>& kernels() const { return *kernels_; }
   // In the layer of a block of ends, the slots merely count its neurons, and there are no values.
   const Trace& trace(int layer) const { return traces_[layer]; }

@@ -91,7 +91,7 @@ class Worker {
   void solve_rows() {
     require(static_cast<bool>(options_.solver), "the method lp needs a solver");
     if (members.empty() || engine.domain.overflowed || engine.deadline.passed()) return;
-    const auto [program, outputs, curved] = relaxation_of(engine.domain);
+    const auto [program, outputs, curved, equations] = relaxation_of(engine.domain);
     const LpSession solve = options_.solver(program);
     for (const int row : members) {
       control_.check();

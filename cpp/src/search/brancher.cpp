@@ -13,7 +13,8 @@ double quantised(double weight) { return std::floor(weight * 0x1p20) / 0x1p20; }
 }  // namespace
 
 template <class T>
-Brancher<T>::Brancher(SearchState& search, const Domain<T>& root, BranchingOptions options, int layer)
+Brancher<T>::Brancher(SearchState& search, const Domain<T>& root, BranchingOptions options, int layer,
+                      std::shared_ptr<const SharedLines> lines)
     : search_(search),
       root_(root),
       options_(options),
@@ -21,6 +22,7 @@ Brancher<T>::Brancher(SearchState& search, const Domain<T>& root, BranchingOptio
       top_(layer > 0 ? layer - 1 : root.graph().last()),
       sweep_(root.graph()),
       duals_(root.graph()),
+      lines_(std::move(lines)),
       mixed_(root.graph().output_size()),
       candidates_(kMaxLanes) {}
 
@@ -40,6 +42,12 @@ std::span<Subdomain<T>> Brancher<T>::expand(std::span<const Subdomain<T>> parent
         return old.split.layer == half.split.layer && old.split.curved == half.split.curved;
       });
       branches.push_back(half);
+      if (parent.tree != nullptr) {
+        parent.tree->split = {half.split.layer, root_.layers[half.split.layer].curved[half.split.curved]};
+        auto& child = parent.tree->halves[half.split.lower < 0 ? 0 : 1];
+        child = std::make_unique<SplitTree>();
+        nodes_.back().tree = child.get();
+      }
       if (search_.options.drop_branches) break;
     }
   }
@@ -103,7 +111,9 @@ void Brancher<T>::optimise(int steps, double first_rate, double last_rate) {
       // The mix may fall short of 1 by a few of its quanta, which matters only to a negative bound.
       const double shortfall = nodes_[lane].mix.size() > 1 ? count_of(nodes_[lane].mix) * 0x1p-18 : 0;
       const double bound = sweep_.bound(lane);
-      nodes_[lane].bound = std::max(nodes_[lane].bound, bound - shortfall * std::abs(bound));
+      const double safe = bound - shortfall * std::abs(bound);
+      if (nodes_[lane].tree != nullptr) log(lane, safe);
+      nodes_[lane].bound = std::max(nodes_[lane].bound, safe);
       open |= nodes_[lane].bound <= goal_;
     }
     if (!open) return;
@@ -113,6 +123,25 @@ void Brancher<T>::optimise(int steps, double first_rate, double last_rate) {
     duals_.ascend(sweep_, rate);
     if (layer_ == 0) remix(rate);
   }
+}
+
+// Any domain may become a leaf of an end's lemma, but of a clause's only one that closes.
+template <class T>
+void Brancher<T>::log(int lane, double bound) {
+  const Subdomain<T>& node = nodes_[lane];
+  if (!(layer_ > 0 ? bound > node.bound : bound > goal_ && node.bound <= goal_)) return;
+  DualPoint& dual = node.tree->dual;
+  dual.bound = bound;
+  take_slopes(dual, lines_, sweep_, lane);
+  dual.multipliers.clear();
+  for (const auto& [split, entry] : node.branches) {
+    const T value = duals_.lines()[split.layer].multiplier[offset(split.curved, sweep_.lanes()) + lane];
+    if (value != 0)
+      dual.multipliers.push_back({{split.layer, root_.layers[split.layer].curved[split.curved]}, value});
+  }
+  if (layer_ > 0) return;
+  std::ranges::transform(node.mix, std::back_inserter(dual.weights), quantised);
+  search_.spend(bytes_of(dual) + 12.0 * count_of(node.branches));
 }
 
 // Shifts each clause's weights towards the rows that are greatest at the relaxation's minimiser.

@@ -25,6 +25,7 @@ struct Subdomain {
   std::vector<double> mix;  // the weights of the clause's rows
   std::shared_ptr<const std::vector<T>> slopes;
   std::vector<Branch<T>> halves;  // its next split; none for a root or a leaf
+  SplitTree* tree = nullptr;      // its place in a proof
 
   double bytes() const {
     return 256.0 + 1.0 * sizeof(Branch<T>) * (count_of(branches) + 2) +
@@ -35,8 +36,9 @@ struct Subdomain {
 template <class T>
 class Brancher {
  public:
-  // Bounds clauses, or with a layer the ends of its neurons.
-  Brancher(SearchState& search, const Domain<T>& root, BranchingOptions options, int layer = 0);
+  // Bounds clauses, or with a layer the ends of its neurons. A proof needs the root's `lines`.
+  Brancher(SearchState& search, const Domain<T>& root, BranchingOptions options, int layer = 0,
+           std::shared_ptr<const SharedLines> lines = nullptr);
 
   // So many domains fill a block with their halves.
   int batch() const { return root_.kernels().vector_lanes; }
@@ -54,6 +56,7 @@ class Brancher {
 
   void sweep_nodes();
   void optimise(int steps, double first_rate, double last_rate);
+  void log(int lane, double bound);
   void remix(double rate);
   void rank_candidates();
   Range range_of(const Subdomain<T>& node, int layer, int curved) const;
@@ -67,6 +70,7 @@ class Brancher {
   double goal_ = 0;  // for the ends of neurons it stays 0, beyond which a ReLU is straight
   Sweep<T> sweep_;
   Duals<T> duals_;
+  std::shared_ptr<const SharedLines> lines_;
   Rows rows_;
   std::vector<int> members_;
   std::vector<double> mixed_;

@@ -26,7 +26,8 @@ class InputSplits::Splitter {
       : owner_(owner),
         search_(owner.search_),
         problem_(search_.problem),
-        engine_(problem_.graph, problem_.graph.weights<double>(), search_.control),
+        log_(search_),
+        engine_(problem_.graph, problem_.graph.weights<double>(), search_.control, {.log = log_.duals()}),
         falsifier_(search_, seed),
         scores_(problem_.graph),
         clipped_(problem_.region) {
@@ -38,15 +39,19 @@ class InputSplits::Splitter {
     goal_ = search_.goal();
     if (node.bound > goal_) return owner_.frontier_.retire(node.bound);
     ++search_.domains;
+    log_.begin(node.proof);
     bound(node);
     const int row = shrink(node);
-    if (node.clauses.empty()) return;
+    if (node.clauses.empty()) return log_.end();
     try_corners(node);
     const int best = choose_input(node, row);
     if (best < 0) return settle(node);
     node.neurons = engine_.domain.overflowed ? nullptr : neuron_bounds();
     const double middle = node.box[best].lower / 2 + node.box[best].upper / 2;
+    const std::array<BoxProof*, 2> halves = log_.split(owner_.free_[best], middle);
     opened.push_back(node);
+    opened.back().proof = halves[0];
+    node.proof = halves[1];
     opened.back().box[best].upper = middle;
     node.box[best].lower = middle;
     if (!search_.options.drop_branches) opened.push_back(std::move(node));
@@ -96,7 +101,13 @@ class InputSplits::Splitter {
     std::erase_if(node.clauses, [&](int clause) {
       const int best = best_row(clause);
       set_box(clipped_, node.box);
-      if (!clip_to(clause, std::max(node.bound, bounds_.lower[best]))) return true;
+      const double known = std::max(node.bound, bounds_.lower[best]);
+      if (known > goal_) {
+        owner_.frontier_.retire(known);
+        log_.close_by_row(clause, best);
+        return true;
+      }
+      if (!clip_to(clause, known)) return true;
       for (int f = 0; f < count_of(hull_); ++f) {
         hull_[f].lower = std::min(hull_[f].lower, clipped_.lower[owner_.free_[f]]);
         hull_[f].upper = std::max(hull_[f].upper, clipped_.upper[owner_.free_[f]]);
@@ -113,24 +124,32 @@ class InputSplits::Splitter {
   // anything is left.
   bool clip_to(int clause, double known) {
     Frontier<Node>& frontier = owner_.frontier_;
-    const auto leaves_some = [&](double least) {
-      if (least > goal_) frontier.retire(std::max(least, known));
-      return !(least > goal_);
-    };
-    if (!leaves_some(known)) return false;
     planes_.clear();
+    plane_rows_.clear();
     for (const int row : problem_.clauses[clause]) {
-      if (bounds_.intercepts[row] > -kInfinity) planes_.push_back({plane(row), bounds_.intercepts[row]});
+      if (!(bounds_.intercepts[row] > -kInfinity)) continue;
+      planes_.push_back({plane(row), bounds_.intercepts[row]});
+      plane_rows_.push_back(row);
     }
     const double level = step_up(goal_ + tuning::kClippingMargin * (goal_ - known));
-    const auto clips = [&](const Plane& one) {
+    const auto leaves_some = [&](const Plane& one, std::span<const int> rows,
+                                 std::span<const double> shares) {
       const auto [least, shrank] = clip(one, level, owner_.free_, clipped_);
+      const bool closes = least > goal_;
       if (shrank) frontier.retire(level);
-      return leaves_some(least);
+      if (closes) frontier.retire(least);
+      if (shrank || closes) log_.clip(clause, rows, shares, closes);
+      return !closes;
     };
-    if (!std::ranges::all_of(planes_, clips)) return false;
-    return planes_.size() < 2 ||
-           (clips(mixer_.mix(planes_, owner_.free_, clipped_)) && std::ranges::all_of(planes_, clips));
+    const auto each_leaves_some = [&] {
+      return std::ranges::all_of(planes_, [&](const Plane& one) {
+        return leaves_some(one, {&plane_rows_[&one - planes_.data()], 1}, {{1.0}});
+      });
+    };
+    if (!each_leaves_some()) return false;
+    if (planes_.size() < 2) return true;
+    const Plane mixed = mixer_.mix(planes_, owner_.free_, clipped_);
+    return leaves_some(mixed, plane_rows_, mixer_.shares()) && each_leaves_some();
   }
 
   // The free input whose halving promises most, or -1 if none promises anything.
@@ -171,8 +190,11 @@ class InputSplits::Splitter {
 
   // Splitting cannot help where the network is affine, so the LP has the last word.
   void settle(const Node& node) {
-    for (const int clause : node.clauses)
-      owner_.frontier_.retire(search_.solve_leaf(engine_.domain, {}, clause, node.bound));
+    for (const int clause : node.clauses) {
+      owner_.frontier_.retire(
+          search_.solve_leaf(engine_.domain, {}, clause, node.bound, log_.close_by_dual(clause)));
+    }
+    log_.end();
   }
 
   std::shared_ptr<const std::vector<float>> neuron_bounds() const {
@@ -192,6 +214,7 @@ class InputSplits::Splitter {
   InputSplits& owner_;
   SearchState& search_;
   const Problem& problem_;
+  BoxLog log_;
   Engine<double> engine_;
   Falsifier falsifier_;
   InputScores scores_;
@@ -200,6 +223,7 @@ class InputSplits::Splitter {
   Region clipped_;
   PlaneMixer mixer_;
   std::vector<Plane> planes_;
+  std::vector<int> plane_rows_;
   std::vector<Range> hull_;
 };
 
@@ -211,6 +235,7 @@ InputSplits::InputSplits(SearchState& search, std::span<const int> open_clauses,
   Node root{bound, 0, {}, {open_clauses.begin(), open_clauses.end()}};
   for (const int i : free_)
     root.box.push_back({search.problem.region.lower[i], search.problem.region.upper[i]});
+  if (search.writes_proof()) root.proof = &proof_;
   frontier_.push(std::move(root));
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "bounds/engine.h"
+#include "search/box_log.h"
 #include "search/frontier.h"
 
 namespace outerbound {
@@ -24,6 +25,8 @@ class InputSplits {
   bool exhausted() const { return frontier_.empty(); }
   bool can_prove() const { return frontier_.retired_bound() > search_.goal(); }
   double bound() const { return frontier_.bound(); }
+  // Once every clause is closed. It needs no lemmas from elsewhere.
+  std::string take_proof() { return take_steps(proof_); }
 
  private:
   struct Node {
@@ -31,6 +34,7 @@ class InputSplits {
     std::vector<Range> box;  // of the free inputs
     std::vector<int> clauses;
     std::shared_ptr<const std::vector<float>> neurons;  // the parent's bounds, as lower and upper ends
+    BoxProof* proof = nullptr;
 
     double bytes() const;
   };
@@ -39,6 +43,7 @@ class InputSplits {
   SearchState& search_;
   std::vector<int> free_;
   Frontier<Node> frontier_;
+  BoxProof proof_;
   std::vector<std::unique_ptr<Splitter>> splitters_;
 };
 

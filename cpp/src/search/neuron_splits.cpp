@@ -11,10 +11,12 @@ NeuronSplits<T>::NeuronSplits(SearchState& search, const Domain<T>& root, std::s
     const int best = std::ranges::max(clause, {}, [&](int row) { return row_bounds[row]; });
     Subdomain<T> node{.objective = index, .bound = row_bounds[best], .priority = -kInfinity};
     for (const int row : clause) node.mix.push_back(0.5 / count_of(clause) + (row == best ? 0.5 : 0));
+    if (search.writes_proof()) node.tree = &trees_[index];
     frontier_.push(std::move(node));
   }
+  const auto lines = search.writes_proof() ? shared_lines(root, root.graph().last()) : nullptr;
   for (int thread = 0; thread < search.options.threads; ++thread)
-    workers_.push_back({{search, root, tuning::kNeuronSplits}, {search, thread}});
+    workers_.push_back({{search, root, tuning::kNeuronSplits, 0, lines}, {search, thread}});
 }
 
 template <class T>
@@ -40,7 +42,8 @@ void NeuronSplits<T>::expand(Worker& worker, std::span<const Subdomain<T>> taken
     } else {
       std::vector<Split> splits(node.branches.size());
       std::ranges::transform(node.branches, splits.begin(), &Branch<T>::split);
-      frontier_.retire(search_.solve_leaf(root_, splits, node.objective, node.bound));
+      DualPoint* const dual = node.tree != nullptr ? &node.tree->dual : nullptr;
+      frontier_.retire(search_.solve_leaf(root_, splits, node.objective, node.bound, dual));
     }
   }
 }
@@ -57,6 +60,18 @@ void NeuronSplits<T>::try_minimisers(Worker& worker, std::span<const Subdomain<T
   }
   worker.falsifier.descend(
       {.steps = tuning::kMinimiserAttackSteps, .rule = StepRule::kAnnealed, .rate = 0.5});
+}
+
+template <class T>
+std::string NeuronSplits<T>::take_proof() {
+  std::string steps;
+  ProofWriter writer(search_.problem.names, steps);
+  for (auto& [clause, tree] : trees_) {
+    const Leaves leaves = tree.take_leaves(step_up(search_.goal()));
+    writer.refute({{{clause, leaves}}});
+  }
+  writer.end();
+  return steps;
 }
 
 template class NeuronSplits<float>;

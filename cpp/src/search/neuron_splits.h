@@ -1,7 +1,7 @@
 // The strategy for many inputs: branch on neurons, over the root's neuron bounds.
 #pragma once
 
-#include <memory>
+#include <map>
 #include <vector>
 
 #include "search/brancher.h"
@@ -21,6 +21,8 @@ class NeuronSplits {
   bool exhausted() const { return frontier_.empty(); }
   bool can_prove() const { return frontier_.retired_bound() > search_.goal(); }
   double bound() const { return frontier_.bound(); }
+  // The steps that follow the root's lemmas, once every clause is closed.
+  std::string take_proof();
 
  private:
   struct Worker {
@@ -36,6 +38,7 @@ class NeuronSplits {
   const Domain<T>& root_;
   Frontier<Subdomain<T>> frontier_;
   std::vector<Worker> workers_;
+  std::map<int, SplitTree> trees_;  // by clause
 };
 
 }  // namespace outerbound

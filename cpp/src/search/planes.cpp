@@ -64,6 +64,8 @@ Clipped clip(const Plane& plane, double level, std::span<const int> free, Region
 Plane PlaneMixer::mix(std::span<const Plane> planes, std::span<const int> free, const Region& box) {
   slopes_.assign(planes.front().slopes.begin(), planes.front().slopes.end());
   Plane mixed{slopes_, planes.front().intercept};
+  shares_.assign(planes.size(), 0);
+  shares_.front() = 1;
   for (int round = 0; round < kRounds; ++round) {
     bool moved = false;
     for (const Plane& plane : planes) {
@@ -71,6 +73,8 @@ Plane PlaneMixer::mix(std::span<const Plane> planes, std::span<const int> free, 
       const double share = std::round(best_share(mixed, plane, free, box) * 0x1p30) * 0x1p-30;
       if (share == 0) continue;
       moved = true;
+      for (double& old : shares_) old *= 1 - share;
+      shares_[&plane - planes.data()] += share;
       double size = std::abs(mixed.intercept) + std::abs(plane.intercept);
       double underflow = kTiny<double>;
       for (int i = 0; i < count_of(slopes_); ++i) {

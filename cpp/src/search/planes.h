@@ -27,9 +27,11 @@ class PlaneMixer {
   // A plane under the greatest of the given ones on the box, whose minimum is about as high as can be.
   // It lasts until the next call.
   Plane mix(std::span<const Plane> planes, std::span<const int> free, const Region& box);
+  // Those of the given planes in the last mix, to within rounding.
+  std::span<const double> shares() const { return shares_; }
 
  private:
-  std::vector<double> slopes_;
+  std::vector<double> slopes_, shares_;
 };
 
 }  // namespace outerbound

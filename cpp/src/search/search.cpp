@@ -28,6 +28,15 @@ void check(const Problem& problem) {
       }
     }
   }
+  if (problem.names.empty()) return;
+  require(problem.region.is_box() && !problem.tolerance, "a proof is of a decision over a box");
+  require(count_of(problem.names) == problem.graph.last() + 1, "the names do not fit the network");
+  for (int k = 1; k <= problem.graph.last(); ++k) {
+    const Layer& layer = problem.graph.layer(k);
+    const bool named = layer.activation->is_relu() && count_of(problem.names[k]) == layer.size();
+    require(named || (layer.activation->is_identity() && !layer.stops_folding()),
+            "a proof needs affine layers and ReLUs with names");
+  }
 }
 
 // A step function is flat wherever it has a derivative, and yet its slopes have no bound.
@@ -47,8 +56,9 @@ class Schedule {
       : search_(search),
         problem_(search.problem),
         free_(problem_.region.is_box() ? count_of(free_inputs(problem_.region)) : kSomeInputs + 1),
+        log_(search.new_log()),
         engine_(problem_.graph, problem_.graph.weights<T>(), search.control,
-                {.threads = search.options.threads}),
+                {.threads = search.options.threads, .log = log_.get()}),
         falsifier_(search, -1),
         open_(problem_.clauses.size()) {
     std::iota(open_.begin(), open_.end(), 0);
@@ -81,6 +91,18 @@ class Schedule {
   // Whether float64 would end no differently.
   bool is_final() const { return finished() || gave_up_; }
   bool at_tie() const { return !can_prove() && gap(bound_) < resolution_; }
+
+  // Once the bound has passed its goal.
+  std::string proof() const {
+    std::vector<Claim> claims;
+    for (const auto& [clause, dual] : closed_duals_) claims.push_back({clause, {&dual, 1}});
+    std::string steps;
+    ProofWriter writer(problem_.names, steps);
+    if (!claims.empty() || splits_need_root_) writer.lemmas(*log_, claims);
+    writer.refute(claims);
+    if (steps_of_splits_.empty()) writer.end();
+    return steps += steps_of_splits_;
+  }
 
  private:
   static constexpr bool kSingle = std::is_same_v<T, float>;
@@ -120,16 +142,18 @@ class Schedule {
     const double goal = search_.goal();
     engine_.bound_rows(problem_.rows, rows_of(problem_, open_), method, bounds_, goal);
     std::ranges::sort(open_, {}, [&](int clause) { return std::pair(bound_of(clause), clause); });
-    for (; !open_.empty() && bound_of(open_.back()) > goal; open_.pop_back())
-      closed_ = std::min(closed_, bound_of(open_.back()));
+    for (; !open_.empty() && bound_of(open_.back()) > goal; open_.pop_back()) {
+      const int clause = open_.back();
+      closed_ = std::min(closed_, bound_of(clause));
+      if (log_) closed_duals_.emplace_back(clause, search_.closing_dual(*log_, clause, best_row(clause)));
+    }
     bound_ = std::max(bound_, root_bound());
   }
 
-  double bound_of(int clause) const {
-    double best = -kInfinity;
-    for (const int row : problem_.clauses[clause]) best = std::max(best, bounds_.lower[row]);
-    return best;
+  int best_row(int clause) const {
+    return std::ranges::max(problem_.clauses[clause], {}, [&](int row) { return bounds_.lower[row]; });
   }
+  double bound_of(int clause) const { return bounds_.lower[best_row(clause)]; }
   double root_bound() const { return open_.empty() ? kInfinity : bound_of(open_.front()); }
 
   bool root_needs_float64() const {
@@ -177,7 +201,7 @@ class Schedule {
 
   void search_phases() {
     if (slice_ > kFirstSlice && !finished() && neurons_begun_ && !std::exchange(phases_considered_, true)) {
-      const bool applies = problem_.solver && problem_.region.is_box() && !problem_.tolerance;
+      const bool applies = problem_.solver && problem_.region.is_box() && !problem_.tolerance && !log_;
       if (applies && suits_phase_search(engine_.domain))
         phases_.emplace(search_, engine_.domain, open_, bound_);
     }
@@ -189,6 +213,12 @@ class Schedule {
     if (!strategy || finished()) return;
     strategy->run(Deadline(seconds));
     bound_ = std::max(bound_, strategy->bound());
+    if constexpr (!std::is_same_v<Strategy, PhaseSearch<T>>) {
+      if (log_ && bound_ > search_.goal()) {
+        steps_of_splits_ = strategy->take_proof();
+        splits_need_root_ = !std::is_same_v<Strategy, InputSplits>;
+      }
+    }
     if (strategy->exhausted()) strategy.reset();
   }
 
@@ -203,7 +233,7 @@ class Schedule {
     const double reached = neurons_->bound();
     if (!(wanted < round.most_wanted * remaining) || gap(reached) < kNearlyDone * gap(before)) return;
     neurons_.reset();
-    tighten_by_branching(search_, engine_, std::min(wanted, round.most_given * remaining));
+    tighten_by_branching(search_, engine_, std::min(wanted, round.most_given * remaining), log_.get());
     bound_clauses(kAlphaCrown);
     const bool paid = root_bound() - before > kWorthwhileGain * (reached - before);
     domains_per_neuron_ *= paid ? kDomainsPerNeuronGrowth : 0;
@@ -313,6 +343,7 @@ class Schedule {
   SearchState& search_;
   const Problem& problem_;
   const int free_;
+  std::unique_ptr<DualLog> log_;
   Engine<T> engine_;
   Falsifier falsifier_;
   RowBounds bounds_;
@@ -332,6 +363,11 @@ class Schedule {
   int attacks_ = 0, next_aim_ = 0;
   bool unprovable_ = false, gave_up_ = false;
   double resolution_ = 0;  // what rounding hides at the best point
+
+  // For a proof: the clauses that the root closed, and the steps that closed the others.
+  std::vector<std::pair<int, DualPoint>> closed_duals_;
+  std::string steps_of_splits_;
+  bool splits_need_root_ = false;
 };
 
 // Returns whether the result is final.
@@ -341,6 +377,7 @@ bool search_in(SearchState& search, SearchResult& result) {
   schedule.run();
   result.bound = std::max(result.bound, schedule.bound());
   result.verdict = schedule.at_tie() ? Verdict::kTie : Verdict::kUnknown;
+  if (search.writes_proof() && schedule.bound() > search.goal()) result.proof = schedule.proof();
   return schedule.is_final();
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/control.h"
 #include "bounds/linear_program.h"
+#include "search/proof.h"
 
 namespace outerbound {
 
@@ -23,6 +24,8 @@ struct Problem {
   LpSolver solver;  // without one, a leaf that the sweeps cannot close stays undecided
   // If given, the search minimises until its bound is this near to a value attained, and replays nothing.
   std::optional<double> tolerance;
+  // If given, the search writes a proof. That needs a decision over a box, and no activation but ReLU.
+  NeuronNames names;
 };
 
 struct SearchOptions {
@@ -35,6 +38,7 @@ struct SearchOptions {
   bool expects_proof = false;
   // Loses one half of every split. The tests of soundness use it to show that they would notice.
   bool drop_branches = false;
+  double proof_bytes = kInfinity;  // a proof that outgrows this is an error
 };
 
 enum class Verdict : std::uint8_t {
@@ -50,6 +54,7 @@ struct SearchResult {
   std::vector<double> point;  // the witness, or else the best point tried; empty if there was none
   double bound = -kInfinity;  // a rigorous lower bound of the value
   std::int64_t domains = 0;
+  std::string proof;  // its steps, after kUnsat
 };
 
 SearchResult branch_and_bound(const Problem& problem, const SearchOptions& options, Control& control);

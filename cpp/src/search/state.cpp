@@ -2,9 +2,28 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "search/tuning.h"
 
 namespace outerbound {
+namespace {
+
+// The multipliers of the neurons' equations are the lambdas, and the checker finds the best of all others.
+// The clause's rows come last in the program.
+DualPoint dual_point(const Relaxation& relaxation, const LpAnswer& answer, int rows, double bound) {
+  const bool negated = answer.infeasible && !(checked_minimum(relaxation.program, {}, {answer.duals}) > 0);
+  const auto value = [&](int row) { return negated ? -answer.duals[row] : answer.duals[row]; };
+  DualPoint dual{.bound = bound};
+  for (const auto [layer, neuron, row] : relaxation.equations) {
+    if (value(row) != 0 && std::isfinite(value(row)))
+      dual.multipliers.push_back({{layer, neuron}, value(row)});
+  }
+  for (int row = count_of(answer.duals) - rows; row < count_of(answer.duals); ++row)
+    dual.weights.push_back(std::isfinite(value(row)) ? std::max(-value(row), 0.0) : 0);
+  return dual;
+}
+
+}  // namespace
 
 std::vector<int> rows_of(const Problem& problem, std::span<const int> clauses) {
   std::vector<int> rows;
@@ -21,6 +40,21 @@ SearchState::SearchState(const Problem& given, const SearchOptions& given_option
       control(given_control),
       deadline(given_options.seconds),
       goal_(given.tolerance ? std::numeric_limits<double>::max() : 0) {}
+
+std::unique_ptr<DualLog> SearchState::new_log() const {
+  return writes_proof() ? std::make_unique<DualLog>(problem.graph, problem.rows.count()) : nullptr;
+}
+
+DualPoint SearchState::closing_dual(const DualLog& log, int clause, int row) const {
+  DualPoint dual = log.rows[row];
+  for (const int member : problem.clauses[clause]) dual.weights.push_back(member == row ? 1 : 0);
+  return dual;
+}
+
+void SearchState::spend(double bytes) {
+  require(static_cast<double>(proof_bytes_ += static_cast<std::int64_t>(bytes)) <= options.proof_bytes,
+          "the proof would pass the limit on its size");
+}
 
 void SearchState::offer(Candidate candidate) {
   const std::lock_guard guard(lock_);
@@ -57,13 +91,15 @@ double SearchState::value_in_float64(const Candidate& candidate) {
 // upper one cannot matter, so leaving them out is sound.
 template <class T>
 double SearchState::solve_leaf(const Domain<T>& domain, std::span<const Split> splits, int clause,
-                               double known) {
+                               double known, DualPoint* dual) {
   const double target = goal();
   const double reach = 1 + std::abs(target);
   if (!problem.solver || domain.overflowed || over() || !std::isfinite(target + reach)) return known;
   const double floor = problem.tolerance && known > -kInfinity ? known : target - reach;
   const double ceiling = std::max(floor, target + reach);
-  auto [program, outputs, curved] = relaxation_of(domain, splits);
+  Relaxation relaxation = relaxation_of(domain, splits);
+  LinearProgram& program = relaxation.program;
+  const std::vector<int>& outputs = relaxation.outputs;
   const int t = program.add_variable(floor, ceiling);
   for (const int row : problem.clauses[clause]) {
     for (const auto [output, weight] : problem.rows[row]) {
@@ -76,6 +112,8 @@ double SearchState::solve_leaf(const Domain<T>& domain, std::span<const Split> s
   cost[t] = 1;
   const LpAnswer answer = problem.solver(program)(cost, deadline.remaining());
   const double bound = std::min(checked_minimum(program, cost, answer), ceiling);
+  if (dual != nullptr && bound > target)
+    *dual = dual_point(relaxation, answer, count_of(problem.clauses[clause]), bound);
   // The LP knows only the box around a ball, so its point shows no value that is attained there.
   const bool attains = problem.region.is_box() || !problem.tolerance;
   if (bound <= target && attains && answer.point.size() == cost.size()) {
@@ -88,7 +126,9 @@ double SearchState::solve_leaf(const Domain<T>& domain, std::span<const Split> s
   return bound > floor ? std::max(bound, known) : known;
 }
 
-template double SearchState::solve_leaf(const Domain<float>&, std::span<const Split>, int, double);
-template double SearchState::solve_leaf(const Domain<double>&, std::span<const Split>, int, double);
+template double SearchState::solve_leaf(const Domain<float>&, std::span<const Split>, int, double,
+                                        DualPoint*);
+template double SearchState::solve_leaf(const Domain<double>&, std::span<const Split>, int, double,
+                                        DualPoint*);
 
 }  // namespace outerbound

@@ -50,8 +50,18 @@ class SearchState {
   const Candidate& best() const { return best_; }
 
   // Bounds a clause by the LP, where `known` is a bound already, and offers the LP's own minimiser.
+  // If it closes the clause, `dual` gets its dual point or ray.
   template <class T>
-  double solve_leaf(const Domain<T>& domain, std::span<const Split> splits, int clause, double known);
+  double solve_leaf(const Domain<T>& domain, std::span<const Split> splits, int clause, double known,
+                    DualPoint* dual = nullptr);
+
+  bool writes_proof() const { return !problem.names.empty(); }
+  // Null unless it does.
+  std::unique_ptr<DualLog> new_log() const;
+  // The dual point of a row that closes a clause, as one of the clause.
+  DualPoint closing_dual(const DualLog& log, int clause, int row) const;
+  // Counts what is kept for the proof.
+  void spend(double bytes);
 
   const Problem& problem;
   const SearchOptions options;
@@ -66,6 +76,7 @@ class SearchState {
   std::mutex lock_;
   std::atomic<double> goal_, least_ = kInfinity;
   std::atomic<bool> found_ = false;
+  std::atomic<std::int64_t> proof_bytes_ = 0;
   Candidate best_;
   int refusals_ = 0;
   std::optional<Evaluator<double>> evaluator_;

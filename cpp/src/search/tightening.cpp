@@ -10,23 +10,31 @@ template <class T>
 struct EndSearch {
   int end = 0;
   Frontier<Subdomain<T>> open;
+  SplitTree tree;
 };
 
 // The ends of a few neurons share each block, so that its lanes are full while each goes best first.
 template <class T>
 void tighten_together(SearchState& state, Brancher<T>& brancher, Domain<T>& domain, int k,
-                      std::span<const int> neurons, Deadline until) {
+                      std::span<const int> neurons, Deadline until, DualLog* log) {
   const LayerState<T>& layer = domain.layers[k];
   const Activation& f = *domain.graph().layer(k).activation;
   std::vector<EndSearch<T>> searches(2 * neurons.size());
   for (int i = 0; i < count_of(searches); ++i) {
     const int j = neurons[neuron_of(i)];
     searches[i].end = is_upper(i) ? upper_end(j) : lower_end(j);
-    searches[i].open.push(
-        {.objective = searches[i].end, .bound = is_upper(i) ? -layer.upper[j] : layer.lower[j]});
+    searches[i].open.push({.objective = searches[i].end,
+                           .bound = is_upper(i) ? -layer.upper[j] : layer.lower[j],
+                           .tree = log != nullptr ? &searches[i].tree : nullptr});
   }
-  const auto record = [&](const EndSearch<T>& search) {
+  const auto record = [&](EndSearch<T>& search) {
     const int j = neuron_of(search.end);
+    if (log != nullptr &&
+        below<T>(search.open.bound()) > (is_upper(search.end) ? -layer.upper[j] : layer.lower[j])) {
+      Leaves& lemma = log->ends[k][search.end];
+      lemma = search.tree.take_leaves(search.open.bound());
+      for (const DualPoint& leaf : lemma) state.spend(bytes_of(leaf));
+    }
     is_upper(search.end) ? domain.restrict(k, j, -kInfinity, -search.open.bound())
                          : domain.restrict(k, j, search.open.bound(), kInfinity);
   };
@@ -50,7 +58,7 @@ void tighten_together(SearchState& state, Brancher<T>& brancher, Domain<T>& doma
         search.open.push(std::move(node));
       }
     }
-    for (const EndSearch<T>& search : searches) {
+    for (EndSearch<T>& search : searches) {
       if (search.open.empty()) record(search);
     }
   }
@@ -60,7 +68,7 @@ void tighten_together(SearchState& state, Brancher<T>& brancher, Domain<T>& doma
 }  // namespace
 
 template <class T>
-void tighten_by_branching(SearchState& state, Engine<T>& engine, double seconds) {
+void tighten_by_branching(SearchState& state, Engine<T>& engine, double seconds, DualLog* log) {
   Domain<T>& domain = engine.domain;
   const int last = domain.graph().last();
   const int threads = state.options.threads;
@@ -77,19 +85,21 @@ void tighten_by_branching(SearchState& state, Engine<T>& engine, double seconds)
     const double per_neuron = end_of_all.remaining() * threads / share;
     std::vector<Brancher<T>> branchers;
     branchers.reserve(threads);
-    while (count_of(branchers) < threads) branchers.emplace_back(state, domain, tuning::kTightening, k);
+    const auto lines = log != nullptr ? shared_lines(domain, k - 1) : nullptr;
+    while (count_of(branchers) < threads)
+      branchers.emplace_back(state, domain, tuning::kTightening, k, lines);
     const int group = std::min(branchers.front().batch() / 2, (count + threads - 1) / threads);
     parallel_for((count + group - 1) / group, threads, state.control, [&](std::int64_t index, int thread) {
       const std::span<const int> neurons =
           curved.subspan(index * group, std::min<int>(group, count - index * group));
       const Deadline until(std::min(per_neuron * count_of(neurons), end_of_all.remaining()));
-      tighten_together(state, branchers[thread], domain, k, neurons, until);
+      tighten_together(state, branchers[thread], domain, k, neurons, until, log);
     });
     domain.relax(k, SlopeRule::kLeastArea);
   }
 }
 
-template void tighten_by_branching(SearchState&, Engine<float>&, double);
-template void tighten_by_branching(SearchState&, Engine<double>&, double);
+template void tighten_by_branching(SearchState&, Engine<float>&, double, DualLog*);
+template void tighten_by_branching(SearchState&, Engine<double>&, double, DualLog*);
 
 }  // namespace outerbound

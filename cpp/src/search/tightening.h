@@ -8,6 +8,6 @@
 namespace outerbound {
 
 template <class T>
-void tighten_by_branching(SearchState& state, Engine<T>& engine, double seconds);
+void tighten_by_branching(SearchState& state, Engine<T>& engine, double seconds, DualLog* log = nullptr);
 
 }  // namespace outerbound

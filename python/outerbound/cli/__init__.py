@@ -22,6 +22,7 @@ COMMANDS: dict[str, str] = {
     "merge": "merge:merge",
     "transfer": "transfer:transfer",
     "verify": "verify:verify",
+    "check": "check:check",
     "batch": "batch:batch",
     "lipschitz": "lipschitz:lipschitz",
     "supports": "supports:supports",

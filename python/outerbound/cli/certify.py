@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import click
@@ -59,6 +60,12 @@ from outerbound.queries.distorted import certifier_of
 @click.option(
     "--plot-adversarial", type=options.OUTPUT_FILE, help="Draw the first of them beside their originals."
 )
+@click.option(
+    "--proofs",
+    type=click.Path(path_type=Path),
+    metavar="FOLDER",
+    help="Write a property and a proof for each certified sample, for `outerbound check`.",
+)
 @click.option("--plot", type=options.OUTPUT_FILE, help="Draw accuracy against the radius (.png, .pdf, .svg).")
 def certify(**given: Any) -> None:
     """Prove which predictions of MODEL on DATA no perturbation within the radius can change.
@@ -90,10 +97,16 @@ def certify(**given: Any) -> None:
             {**asdict(settings), "mean": given["mean"], "std": given["std"], "pixels": data.pixels}
         )
         report, keep = CertifyReport(recorded), bool(inputs or images)
+        observers = [report.add]
+        if given["proofs"]:
+            from outerbound.batch.proofs import ProofFolder
+
+            proofs = ProofFolder(given["proofs"], model, data, settings)
+            observers.append(proofs.add)
         with contextlib.closing(Counterexamples(model, data, settings, given["threads"])) as found:
             job.run(
                 functools.partial(certification, model, data, settings=settings, counterexamples=keep),
-                [report.add, found.add] if keep else [report.add],
+                [*observers, found.add] if keep else observers,
                 activity="certifying",
                 question=question(settings.deployed),
                 settings=recorded,
@@ -103,6 +116,8 @@ def certify(**given: Any) -> None:
                 exports.save_adversarial(found, inputs)
             if images:
                 exports.plot_adversarial(found, model, data, images)
+        if given["proofs"] and (missed := proofs.write(given["threads"])):
+            click.echo(f"no proof was found for {len(missed):,} certified: {', '.join(missed)}", err=True)
         if curves:
             report.plot(curves)
     facts = {

@@ -69,6 +69,14 @@ def _is_plot(path: Path) -> bool:
         return b"Matplotlib v" in _start(path) or b"/Producer (Matplotlib" in file.read()
 
 
+def _is_proof(path: Path) -> bool:
+    try:
+        return zlib.decompressobj(wbits=31).decompress(_start(path), 99).startswith(b"outerbound proof ")
+    except zlib.error:
+        return False
+
+
+PROOF = Kind("a proof", _is_proof)
 VERDICT = text("a result of verify", "sat\n", "unsat\n", "timeout\n", "unknown\n", "error\n")
 MODEL = Kind("an ONNX model", _is_model)
 PLOT = Kind("a plot", _is_plot)

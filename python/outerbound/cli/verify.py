@@ -13,19 +13,19 @@ from typing import Any
 
 import click
 
+from outerbound.base.arguments import thread_count
 from outerbound.base.atomic import replacing
 from outerbound.base.errors import InputError
 from outerbound.base.text import printable
 from outerbound.base.version import VERSION
 from outerbound.batch.record import InputFile, describe_files, question, with_weights
 from outerbound.cli import options
-from outerbound.cli.outputs import VERDICT, check_outputs
+from outerbound.cli.outputs import PROOF, VERDICT, check_outputs
 from outerbound.data.paths import named_models, or_compressed
 from outerbound.models.network import load
 from outerbound.properties.vnnlib import load_property
 from outerbound.queries.verification.verdict import Verdict, witness_text
-from outerbound.queries.verify import REAL_ONLY
-from outerbound.queries.verify import verify as decide
+from outerbound.queries.verify import REAL_ONLY, decide, prover_of
 
 # How long after the limit the watchdog ends a process that is stuck in a step that cannot be cut short.
 GRACE = 0.4
@@ -53,8 +53,9 @@ class Report:
 
     def claim(self) -> None:
         """Disarm the watchdog. If that is already answering, wait here until it ends the process."""
-        self._unanswered.acquire()
-        self._claimed.set()
+        if not self._claimed.is_set():
+            self._unanswered.acquire()
+            self._claimed.set()
 
     def answer(self, status: str, witness: str = "", reason: str = "") -> None:
         if self.out:
@@ -111,6 +112,7 @@ class Verify(click.Command):
     metavar="NAME=MODEL",
     help="A network of a VNN-LIB 2 query, in place of MODEL. Repeat it for each.",
 )
+@click.option("--proof", type=options.OUTPUT_FILE, help="After unsat, write a proof for `outerbound check`.")
 @options.deployed
 @options.threads
 @options.as_json
@@ -119,6 +121,7 @@ def verify(
     timeout: float | None,
     out: Path | None,
     networks: tuple[str, ...],
+    proof: Path | None,
     deployed: bool,
     threads: int | None,
     as_json: bool,
@@ -136,7 +139,7 @@ def verify(
     try:
         models, query = _locate(files, networks)
         inputs = [query, *models.values()]
-        check_outputs({"--out": (out, VERDICT)}, inputs)
+        check_outputs({"--out": (out, VERDICT), "--proof": (proof, PROOF)}, inputs)
         report.start(timeout)
         recorded = _recorded_files(models, query) if as_json else {}
         record["files"] = describe_files(recorded)
@@ -145,14 +148,18 @@ def verify(
             nets = {name: load(model) for name, model in models.items()}
         for file in recorded.values():
             file.check_unchanged()
+        prover = prover_of(nets) if proof else None
         left = None if timeout is None else max(timeout - (time.monotonic() - started), 0.0)
-        verdict = decide(nets.get("", nets), prop, left, deployed=deployed, threads=threads)
+        verdict, cases = decide(nets.get("", nets), prop, left, deployed, threads, None, prover)
+        # The time limit is on the answer. It must not cut off the writing of a proof that was found.
+        report.claim()
+        if proof and prover and verdict.status == "unsat":
+            prover.write(proof, prop, cases, thread_count(threads))
     except BaseException as error:
         report.claim()
         if isinstance(error, Exception):
             _write_error(out, inputs)
         raise
-    report.claim()
     if as_json:
         record |= _details(verdict) | {"seconds": round(time.monotonic() - started, 4)}
     report.answer(verdict.status, witness_text(verdict, prop._signature), verdict.reason)

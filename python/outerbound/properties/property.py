@@ -1,10 +1,11 @@
 """`Property`: the inputs and outputs that must not occur together."""
 
 import gzip
+import hashlib
 import os
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -58,13 +59,21 @@ class Property:
 
         Its version is 2.0 if the property was read from such a file, and else 1.0.
         """
-        sizes = self.input_size, self.output_size
-        with _core.DefaultFloats():
-            data = vnnlib_text(self._formula, self._products, sizes, self._signature).encode()
+        data = self._text
         with replacing(Path(path)) as temporary:
             temporary.write_bytes(
                 gzip.compress(data, mtime=0) if Path(path).suffix.lower() == ".gz" else data
             )
+
+    @cached_property
+    def _text(self) -> bytes:
+        sizes = self.input_size, self.output_size
+        with _core.DefaultFloats():
+            return vnnlib_text(self._formula, self._products, sizes, self._signature).encode()
+
+    def _sha256(self) -> str:
+        """Of the file that it came from, or else of the one that `save` writes."""
+        return self._source_sha256 or hashlib.sha256(self._text).hexdigest()
 
     @classmethod
     def _from_formula(
@@ -91,7 +100,10 @@ class Property:
         self._formula, self._signature, self._products = formula, signature, products
         reduced, self._dependents = eliminate(formula)
         name = partial(variable_name, signature)
-        self._common, self._cases = split(with_implied_limits(reduced), input_size, name)
+        bounded = with_implied_limits(reduced)
+        self._has_implied_limits = bounded is not reduced and bounded != reduced
+        self._common, self._cases = split(bounded, input_size, name)
+        self._source_sha256: str | None = None
 
     def _conditions(self) -> Iterable[Condition]:
         """Every comparison that is not a limit of a box."""

@@ -1,6 +1,7 @@
 """Read VNN-LIB 1.0, 2.0 and 2.1."""
 
 import gzip
+import hashlib
 import os
 import re
 from collections.abc import Callable
@@ -28,7 +29,10 @@ _REMEMBERED = 2**16
 def load_property(path: str | os.PathLike[str]) -> Property:
     """Read a VNN-LIB file, which may be compressed with gzip."""
     with reading(Path(path)):
-        return parse_property(_read(Path(path)).decode("utf-8-sig", errors="replace"))
+        content = _read(Path(path))
+        prop = parse_property(content.decode("utf-8-sig", errors="replace"))
+    prop._source_sha256 = hashlib.sha256(content).hexdigest()
+    return prop
 
 
 def parse_property(text: str) -> Property:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from outerbound.queries.verification.heads import through_rounded_head
 from outerbound.queries.verification.replay import Replay
 from outerbound.queries.verification.screening import screen
 from outerbound.queries.verification.ties import has_strict, pruned
+
+if TYPE_CHECKING:
+    from outerbound.queries.verification.proofs import CaseProof, Prover
 
 # Seconds for each of several boxes in the first pass, and how much longer each later pass is.
 FIRST_PASS = 0.2
@@ -45,21 +48,28 @@ class Task:
     status: str = "timeout"
     bound: float = -math.inf
     domains: int = 0
+    proof: "CaseProof | None" = None
 
 
 class Decision:
     def __init__(
-        self, replay: Replay, common: Case, deployed: bool, threads: int, memory: int | None
+        self,
+        replay: Replay,
+        common: Case,
+        deployed: bool,
+        threads: int,
+        memory: int | None,
+        prover: "Prover | None",
     ) -> None:
         self.replay, self.system, self.common = replay, replay.system, common
         self.deployed, self.threads, self.memory = deployed, threads, memory
-        self.many = False
-        self.program = self.system.program(deployed)
+        self.many, self.prover = False, prover
+        self.program = (prover or self.system).program(deployed)
         self.compiled = lru_cache(threads)(partial(compiled, self.program, self.system.products))
 
     def run(self, tasks: list[Task], deadline: float) -> None:
         self.many = len(tasks) >= MANY_BOXES * self.threads
-        if self.many:
+        if self.many and not self.prover:
             problems = (self._problem(task) for task in tasks)
             cases = ((box, self._for_search(formula)) for box, formula in problems)
             margins = screen(self.program, self.system.products, cases, deadline, self.threads)
@@ -79,11 +89,20 @@ class Decision:
                 "threads": threads,
                 "memory": self.memory,
             }
-            return search_box(
-                *self.compiled(relaxed), box, deadline, accept=accept, expects_proof=self.many, **options
+            encoding, graph = self.compiled(relaxed)
+            options |= self.prover.options(encoding, self.deployed) if self.prover else {}
+            found = search_box(
+                encoding, graph, box, deadline, accept=accept, expects_proof=self.many, **options
             )
+            task.proof = (
+                (box, encoding.conditions or [], encoding.clauses, found.proof) if found.proof else None
+            )
+            return found
 
-        result = decide_with_ties(self._for_search(formula), decide, lambda: self._intervals(box))
+        if self.prover:  # A proof has no step for what only strictness rules out.
+            result = decide(formula)
+        else:
+            result = decide_with_ties(self._for_search(formula), decide, lambda: self._intervals(box))
         task.status = "unknown" if result.status == "sat" and not self.replay.witness else result.status
         task.bound = max(task.bound, result.bound)
         task.domains += result.domains

@@ -27,11 +27,15 @@ _TRUE = Condition((), Fraction(-1), False)
 
 
 class Encoding(NamedTuple):
-    """Wherever the formula holds, all outputs of `program` in one of the clauses are <= 0."""
+    """Wherever the formula holds, all outputs of `program` in one of the clauses are <= 0.
+
+    Those outputs are the left sides of the `conditions`, unless the formula became a single one.
+    """
 
     program: Program
     size: int
     clauses: list[list[int]]
+    conditions: list[Condition] | None = None
 
 
 def encode(program: Program, formula: Formula, products: Sequence[Product] = ()) -> Encoding:
@@ -41,7 +45,7 @@ def encode(program: Program, formula: Formula, products: Sequence[Product] = ())
     layers = list(with_conditions(program, list(neurons), products).layers)
     clauses = _clauses(tree) if len(neurons) <= MAX_CONDITIONS else None
     if clauses is not None:
-        return Encoding(Program(program.input_size, tuple(layers)), len(neurons), clauses)
+        return Encoding(Program(program.input_size, tuple(layers)), len(neurons), clauses, list(neurons))
     _Nesting(layers).append(tree)
     return Encoding(Program(program.input_size, tuple(layers)), 1, [[0]])
 

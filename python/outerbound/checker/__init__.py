@@ -1,0 +1,4 @@
+from .base import BadInput, Invalid
+from .checking import check
+
+__all__ = ["BadInput", "Invalid", "check"]
