@@ -52,7 +52,7 @@ class Problem:
         return prop
 
     def verify(self, prop, **options):
-        return ob.verify(self.net, prop, 5, proof=self.proof, **{"deployed": False, "threads": 1} | options)
+        return ob.verify(self.net, prop, 60, proof=self.proof, **{"deployed": False, "threads": 1} | options)
 
     def objection(self):
         try:

@@ -105,10 +105,10 @@ bool keeps_the_point(testing::Random& random, Strategy strategy, const SearchOpt
     splits.run(until);
     return splits.bound() <= z[3][0];
   }
-  Engine<float> engine(graph, graph.weights<float>(), control);
+  Engine<float> engine(graph, graph.weights<float>(), control, {.end_planes = state.end_planes.get()});
   engine.domain.region = problem.region;
   engine.domain.start();
-  engine.bound_neurons(kCrown);
+  engine.bound_neurons({.slack_rounds = 1});
   if (strategy == Strategy::kTightening) tighten_by_branching(state, engine, 0.01);
   for (int j = 0; j < count_of(z[2]); ++j) {
     if (z[2][j] < engine.domain.layers[2].lower[j] || z[2][j] > engine.domain.layers[2].upper[j])

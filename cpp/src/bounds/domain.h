@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bounds/region.h"
+#include "bounds/rows.h"
 #include "graph/graph.h"
 
 namespace outerbound {
@@ -73,6 +74,11 @@ class Domain {
   void relax(int k, std::optional<SlopeRule> rule);
   // Intersects one neuron's bounds with [lower, upper]. Call relax() afterwards.
   void restrict(int k, int j, double lower, double upper);
+  // Likewise, given a lower bound of one end's row.
+  void raise_end(int k, int end, double bound) {
+    is_upper(end) ? restrict(k, neuron_of(end), -kInfinity, -bound)
+                  : restrict(k, neuron_of(end), bound, kInfinity);
+  }
 
   // A line's rigorous intercept, moved outward by what summing it in a sweep may lose.
   T intercept(const Touch& touch, Side side) const;

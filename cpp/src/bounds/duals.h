@@ -8,7 +8,8 @@
 
 namespace outerbound {
 
-// A branch of the search: one curved neuron's z lies in [lower, upper].
+// A branch of the search: one curved neuron's z lies in [lower, upper], or beyond an open end by less than
+// one float.
 struct Split {
   int layer, curved;
   double lower, upper;

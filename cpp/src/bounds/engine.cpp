@@ -25,6 +25,35 @@ double slope_rate(int step, int steps) {
   return first * std::pow(last / first, step / std::max(steps - 1.0, 1.0));
 }
 
+// Whether the bounds so far leave a neuron's x no room. A smooth function is not worth asking.
+template <class T>
+bool is_constant(const Domain<T>& domain, int k, int j) {
+  const Shortcuts& f = domain.graph().layer(k).activation->shortcuts;
+  if (f.identity.lower > f.identity.upper && !f.jumps) return false;
+  const Range x = domain.range_of_x(k, j);
+  return x.lower >= x.upper;
+}
+
+// Marks the neurons of layer k that enter a product in which neither factor is constant.
+template <class T>
+void mark_loose_factors(const Domain<T>& domain, int k, std::vector<int>& loose) {
+  const Graph& graph = domain.graph();
+  loose.assign(graph.layer(k).size(), 0);
+  for (int reader = k + 1; reader <= graph.last(); ++reader) {
+    const Layer& layer = graph.layer(reader);
+    if (!layer.factors || (layer.terms[0].source != k && layer.terms[1].source != k)) continue;
+    const std::array sources{layer.terms[0].source, layer.terms[1].source};
+    for (int pair = 0; pair < count_of(layer.factors->left); ++pair) {
+      const std::array neurons{layer.factors->left[pair], layer.factors->right[pair]};
+      if (is_constant(domain, sources[0], neurons[0]) || is_constant(domain, sources[1], neurons[1]))
+        continue;
+      for (int side = 0; side < 2; ++side) {
+        if (sources[side] == k) loose[neurons[side]] = 1;
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Method method_named(std::string_view name) {
@@ -98,9 +127,13 @@ void Engine<T>::bound_layer(int k, const Method& method, bool with_planes) {
     state.upper[neuron_of(ends_[i])] = std::numeric_limits<T>::infinity();
   }
   // With parallel lines, the rows of a neuron's two ends stay each other's negatives, and share a lane.
-  const bool mirrored = steps == 0 && !domain.graph().layer(k).factors &&
+  const int rounds = reach.floor == 0 ? slack_rounds(method) : 0;
+  const bool mirrored = steps == 0 && rounds == 0 && !domain.graph().layer(k).factors &&
                         std::ranges::all_of(std::span(domain.layers).first(k), &LayerState<T>::parallel);
-  const SweepOptions<T> options{.floor = reach.floor, .bounds_only = steps == 0, .mirrored = mirrored};
+  const SweepOptions<T> options{.floor = reach.floor,
+                                .bounds_only = steps == 0 && rounds == 0,
+                                .mirrored = mirrored,
+                                .record = rounds > 0};
   // A neuron that its upper end shows to be dead needs no lower one. Two rounds would spread the rows of a
   // convolution's blocks over wider windows, though.
   const bool has_windows = domain.graph().traits(k).reach < 1;
@@ -111,17 +144,17 @@ void Engine<T>::bound_layer(int k, const Method& method, bool with_planes) {
     upper_ends_.clear();
     std::ranges::copy_if(ends_, std::back_inserter(upper_ends_), is_upper);
     std::erase_if(ends_, is_upper);
-    sweep_ends(k, upper_ends_, options, steps, reach.per_row);
+    sweep_ends(k, upper_ends_, options, steps, reach.per_row, rounds);
     std::erase_if(ends_, [&](int end) { return state.upper[neuron_of(end)] <= zero_up_to; });
   }
-  sweep_ends(k, ends_, options, steps, reach.per_row);
+  sweep_ends(k, ends_, options, steps, reach.per_row, rounds);
   domain.relax(k, method.sweep_outputs ? std::optional(method.rule) : std::nullopt);
   if (with_planes) forward_.relax(domain, k);
 }
 
 template <class T>
 void Engine<T>::sweep_ends(int k, std::span<const int> all, const SweepOptions<T>& options, int steps,
-                           double per_row) {
+                           double per_row, int slack_rounds) {
   if (all.empty()) return;
   const double per_end = per_row * (1 + 2 * steps);
   spent += count_of(all) * per_end;
@@ -148,7 +181,14 @@ void Engine<T>::sweep_ends(int k, std::span<const int> all, const SweepOptions<T
       }
       return false;
     };
+    auto& [sweep, duals, slack] = workspaces_[thread];
     optimise(workspaces_[thread], {k, ends}, options, steps, keep);
+    if (slack_rounds == 0) return;
+    slack.compute(domain, *options_.end_planes, sweep, k - 1, slack_rounds);
+    for (int lane = 0; lane < count_of(ends); ++lane) {
+      if (options_.end_planes->serves(k)) options_.end_planes->take(k, ends[lane], sweep, lane);
+      domain.raise_end(k, ends[lane], slack.bound(lane));
+    }
   };
   parallel_for(count_of(boundaries) - 1, count_of(workspaces_), *control_, bound_block);
 }
@@ -182,7 +222,7 @@ void Engine<T>::choose_ends(int k, const Method& method) {
   const bool box = domain.region.is_box();
   const bool first_of_ball = !box && traits.affine_in_input;
   ends_.clear();
-  if (box && traits.exact_on_boxes) return;
+  if (box && traits.exact_on_boxes && !(slack_rounds(method) > 0 && options_.end_planes->serves(k))) return;
   if (!method.sweep_neurons && !first_of_ball) return;
   const bool anchor = method.sweep_neurons && options_.plan != nullptr && options_.plan->layers[k].anchor;
   capped |= anchor;
@@ -190,6 +230,11 @@ void Engine<T>::choose_ends(int k, const Method& method) {
   const Range identity = f.shortcuts.identity;
   const bool every = method.every_neuron;
   const bool every_live = first_of_ball || anchor || traits.is_factor;
+  // Once every layer has bounds, they show which products have become linear.
+  const bool spares =
+      traits.is_factor && !every && !first_of_ball && !anchor && domain.known_layers > domain.graph().last();
+  std::vector<int>& loose = upper_ends_;
+  if (spares) mark_loose_factors(domain, k, loose);
   int* const candidates = scratch(candidates_, padded(layer.size()));
   Selection<T> open{
       .count = layer.size(), .lower = state.lower.data(), .upper = state.upper.data(), .neuron = candidates};
@@ -202,6 +247,7 @@ void Engine<T>::choose_ends(int k, const Method& method) {
   for (const int j : std::span(candidates, count)) {
     if (!every && !every_live && !f.shortcuts.clamps && f.is_straight(j, state.lower[j], state.upper[j]))
       continue;
+    if (spares && loose[j] == 0 && f.is_straight(j, state.lower[j], state.upper[j])) continue;
     if (method.focused && !traits.is_factor && gaps_[k][j] == 0) continue;
     ends_.push_back(lower_end(j));
     ends_.push_back(upper_end(j));
@@ -309,8 +355,8 @@ template <class T>
 template <class Report>
 void Engine<T>::optimise(Workspace& workspace, const RowBlock& block, SweepOptions<T> first, int steps,
                          Report report) {
-  auto& [sweep, duals] = workspace;
-  first.record = steps > 0;
+  auto& [sweep, duals, slack] = workspace;
+  first.record |= steps > 0;
   sweep.backward(domain, block, first);
   for (int step = 0; !report(sweep) && step < steps && !deadline.passed(); ++step) {
     control_->check();
@@ -367,8 +413,15 @@ void Engine<T>::bound_rows(const Rows& rows, std::span<const int> members, const
     report(workspaces_[thread].sweep);
     is_plane = bounds.has_planes();
     has_lines = true;
-    if (method.sweep_outputs)
-      optimise(workspaces_[thread], block, {.bounds_only = steps == 0 && !is_plane}, steps, report);
+    if (!method.sweep_outputs) return;
+    const int rounds = slack_rounds(method);
+    auto& [sweep, duals, slack] = workspaces_[thread];
+    optimise(workspaces_[thread], block,
+             {.bounds_only = steps == 0 && !is_plane && rounds == 0, .record = rounds > 0}, steps, report);
+    if (rounds == 0) return;
+    slack.compute(domain, *options_.end_planes, sweep, last, rounds);
+    for (int lane = 0; lane < count_of(block.members); ++lane)
+      bounds.lower[block.members[lane]] = std::max(bounds.lower[block.members[lane]], slack.bound(lane));
   };
   parallel_for((count_of(members) + max_lanes() - 1) / max_lanes(), count_of(workspaces_), *control_,
                bound_block);

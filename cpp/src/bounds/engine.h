@@ -9,6 +9,7 @@
 #include "bounds/duals.h"
 #include "bounds/forward_planes.h"
 #include "bounds/plan.h"
+#include "bounds/slacks.h"
 
 namespace outerbound {
 
@@ -23,6 +24,7 @@ struct Method {
   bool planes_forward = false;  // whatever they cost; before sweeps they are used where that pays
   bool sweeps_alone = false;    // their results replace the interval step's, even if looser
   bool focused = false;         // only the neurons that focus() chose get sweeps
+  int slack_rounds = 0;         // if the engine has `end_planes`, which this also fills
 };
 
 inline constexpr Method kIbp{.sweep_neurons = false, .sweep_outputs = false};
@@ -55,6 +57,7 @@ struct EngineOptions {
   const Plan* plan = nullptr;
   bool filters = true;     // whether forward planes may spare sweeps; training has no gradient through them
   DualLog* log = nullptr;  // for a proof, which has no forward planes either
+  EndPlanes* end_planes = nullptr;  // for the one box that the engine will ever have
 };
 
 template <class T>
@@ -94,6 +97,7 @@ class Engine {
   struct Workspace {
     Sweep<T> sweep;
     Duals<T> duals;
+    SlackBound<T> slack;
   };
   // Where a layer's sweeps end, and the multiply-adds of one row's.
   struct Reach {
@@ -108,7 +112,11 @@ class Engine {
     return options_.plan != nullptr ? work / options_.plan->allowance / 2 : 0;
   }
   Reach fit_to_plan(int k);
-  void sweep_ends(int k, std::span<const int> all, const SweepOptions<T>& options, int steps, double per_row);
+  void sweep_ends(int k, std::span<const int> all, const SweepOptions<T>& options, int steps, double per_row,
+                  int slack_rounds);
+  int slack_rounds(const Method& method) const {
+    return options_.end_planes != nullptr ? method.slack_rounds : 0;
+  }
   void log_ends(int k, std::span<const int> ends, bool mirrored, const Sweep<T>& sweep,
                 std::shared_ptr<const SharedLines>& lines);
   int affordable_steps(int k, int steps, double per_sweep, double cap);

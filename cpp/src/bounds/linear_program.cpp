@@ -182,7 +182,8 @@ Relaxation relaxation_of(const Domain<T>& domain, std::span<const Split> splits)
     for (int slot = 0; slot < state.live; ++slot) {
       const int j = state.neuron[slot];
       const auto [l, u] = ranges[slot];
-      const int z = variables[k][j] = lp.add_variable(l, u);
+      const int z = variables[k][j] =
+          f.shortcuts.jumps ? lp.add_variable(step_down(l), step_up(u)) : lp.add_variable(l, u);
       add_equation(lp, domain, k, j, z, variables);
       if (!f.is_identity()) equations.push_back({k, j, count_of(lp.row_lower) - 1});
       if (l >= f.shortcuts.identity.lower && u <= f.shortcuts.identity.upper) continue;

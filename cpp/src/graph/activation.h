@@ -33,6 +33,7 @@ struct Shortcuts {
   Range identity{kInfinity, -kInfinity};     // f(z) = z here
   bool lower_lines_pivot_on_origin = false;  // with any slope in [0, 1], under one best upper line
   bool clamps = false;                       // elsewhere f(z) is the nearer end of `identity`
+  bool jumps = false;
 };
 
 class Activation {
@@ -61,6 +62,12 @@ class Activation {
   virtual Range useful_slopes(int j, double l, double u, Side side) const = 0;
   // Where a search should split [l, u].
   virtual double split_point(int j, double l, double u) const = 0;
+  // Where the lower half ends and the upper begins. At a jump they are neighbouring floats, and the numbers
+  // in between belong to the half that shares their value, whose end is thus open.
+  virtual Range halves(int j, double l, double u) const {
+    const double z = split_point(j, l, u);
+    return {z, z};
+  }
 
   // Replaces z by f(z) in a block of points, and stores f'(z) if `derivatives` is not null.
   virtual void apply(int neurons, int lanes, float* z, float* derivatives) const {

@@ -6,6 +6,7 @@
 #include "kernels/interval_loops.h"
 #include "kernels/polygon_loops.h"
 #include "kernels/product_loops.h"
+#include "kernels/slack_loops.h"
 #include "kernels/sweep_loops.h"
 
 namespace outerbound {
@@ -35,6 +36,7 @@ constexpr BlockKernels<T> block_kernels() {
         .scatter_products = scatter_products<T, Vectors>,
         .gather_products = gather_products<T, Vectors>,
         .ascend_tilts = ascend_tilts<T, Vectors>,
+        .keep_slack = keep_slack<T, Vectors>,
     };
   }
 }

@@ -284,6 +284,40 @@ struct Ascent {
   T rate, momentum, decay;
 };
 
+// A plane rises by `rise` across input i. `place` is 2 i if it does so towards the upper end, else 2 i + 1.
+struct SlackEntry {
+  int place;
+  float rise;
+};
+
+// One of the two pieces of a neuron's slack: `least`, plus `scale` times an even number of entries.
+template <class T>
+struct SlackPiece {
+  const SlackEntry* entries;
+  int count;
+  T scale, least;
+};
+
+template <class T>
+struct Slack {
+  SlackPiece<T> pieces[2];
+  const T* nu;      // by lane
+  const T* stride;  // likewise, or null; a lane that has split the neuron has no slack there
+};
+
+template <class T>
+struct SlackStep {
+  int count;
+  const Slack<T>* slacks;
+  Support inputs;
+  const T *coefficients, *widths;
+  int rounds;
+  T shrink, least_demand;  // which cover rounding and underflow
+  T *shares, *demands;     // as (place, lane)
+  T* asked;                // as (slack, piece, lane)
+  T* kept;                 // the result, as (slack, lane)
+};
+
 // Arrays of a block, and each lane's share in the loss.
 template <class T>
 struct SharedBlock {
@@ -369,6 +403,7 @@ struct BlockKernels {
   void (*scatter_products)(const Products<T>&, double* value);
   void (*gather_products)(const Products<T>&, T* values);
   void (*ascend_tilts)(const Ascent<T>&, const Products<T>&);
+  void (*keep_slack)(const SlackStep<T>&);
 };
 
 // The kernels for batches of one width; see batch_loops.h.

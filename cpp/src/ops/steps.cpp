@@ -19,7 +19,7 @@ class Staircase final : public Activation {
 
   // It jumps at `offset`, and if it `repeats` at every whole distance from there.
   Staircase(Function function, double offset, bool repeats)
-      : function_(function), offset_(offset), repeats_(repeats) {}
+      : Activation({.jumps = true}), function_(function), offset_(offset), repeats_(repeats) {}
 
   double value(int /*j*/, double z) const override { return function_(z); }
   double derivative(int /*j*/, double /*z*/) const override { return 0; }
@@ -32,6 +32,7 @@ class Staircase final : public Activation {
     const double sign = side == Side::kLower ? 1 : -1;
     Touch least{kInfinity, l};
     Storage storage;
+    // The slack also covers the step to the next float, which an open end needs.
     for (const auto [z, x] : corners(l, u, side, storage)) {
       const double slack =
           slope == 0 ? 0 : 8 * kUnit<double> * (std::abs(x) + std::abs(slope * z)) + kTiny<double>;
@@ -74,6 +75,18 @@ class Staircase final : public Activation {
     const double middle = l / 2 + u / 2;
     const double jump = repeats_ ? std::round(middle - offset_) + offset_ : offset_;
     return l < jump && jump < u ? jump : middle;
+  }
+
+  Range halves(int j, double l, double u) const override {
+    const double inner = split_point(j, l, u);
+    for (const double z : {inner, l, u}) {
+      const double before = std::nextafter(z, -kInfinity);
+      const double after = std::nextafter(z, kInfinity);
+      const bool is_jump = repeats_ ? std::abs(z) < kLargest && z == std::floor(z) + offset_ : z == offset_;
+      if (is_jump && z < u && function_(z) != function_(after)) return {z, after};
+      if (is_jump && l < z && function_(before) != function_(z)) return {before, z};
+    }
+    return {inner, inner};
   }
 
   void apply(int neurons, int lanes, float* z, float* derivatives) const override {

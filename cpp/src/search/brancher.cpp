@@ -61,8 +61,10 @@ std::span<Subdomain<T>> Brancher<T>::expand(std::span<const Subdomain<T>> parent
     for (const auto& [split, entry] : node.branches) duals_.set(lane, split.layer, split.curved, entry);
   }
   has_root ? optimise(options_.root_steps, 0.5, 0.02) : optimise(options_.steps, 0.25, 0.04);
-  if (std::ranges::all_of(nodes_, [&](const Subdomain<T>& node) { return node.bound > goal_; }))
-    return nodes_;
+  const auto is_closed = [&](const Subdomain<T>& node) { return node.bound > goal_; };
+  has_slack_ = search_.end_planes && !std::ranges::all_of(nodes_, is_closed) && --slack_pause_ < 0;
+  if (has_slack_) keep_slack();
+  if (std::ranges::all_of(nodes_, is_closed)) return nodes_;
 
   for (int lane = 0; lane < count_of(nodes_); ++lane) {
     Subdomain<T>& node = nodes_[lane];
@@ -108,12 +110,7 @@ void Brancher<T>::optimise(int steps, double first_rate, double last_rate) {
     sweep_nodes();
     bool open = false;
     for (int lane = 0; lane < count_of(nodes_); ++lane) {
-      // The mix may fall short of 1 by a few of its quanta, which matters only to a negative bound.
-      const double shortfall = nodes_[lane].mix.size() > 1 ? count_of(nodes_[lane].mix) * 0x1p-18 : 0;
-      const double bound = sweep_.bound(lane);
-      const double safe = bound - shortfall * std::abs(bound);
-      if (nodes_[lane].tree != nullptr) log(lane, safe);
-      nodes_[lane].bound = std::max(nodes_[lane].bound, safe);
+      raise(lane, sweep_.bound(lane));
       open |= nodes_[lane].bound <= goal_;
     }
     if (!open) return;
@@ -123,6 +120,27 @@ void Brancher<T>::optimise(int steps, double first_rate, double last_rate) {
     duals_.ascend(sweep_, rate);
     if (layer_ == 0) remix(rate);
   }
+}
+
+template <class T>
+void Brancher<T>::keep_slack() {
+  slack_.compute(root_, *search_.end_planes, sweep_, top_, tuning::kSlackRounds);
+  double closed = 0;
+  for (int lane = 0; lane < count_of(nodes_); ++lane) {
+    const double gap = goal_ - sweep_.bound(lane);
+    closed += gap > 0 ? std::min((slack_.bound(lane) - sweep_.bound(lane)) / gap, 1.0) : tuning::kLeastSlack;
+    raise(lane, slack_.bound(lane));
+  }
+  slack_pause_ = closed >= tuning::kLeastSlack * count_of(nodes_) ? 0 : tuning::kBlocksWithoutSlack;
+}
+
+// The mix may fall short of 1 by a few of its quanta, which matters only to a negative bound.
+template <class T>
+void Brancher<T>::raise(int lane, double bound) {
+  Subdomain<T>& node = nodes_[lane];
+  bound -= (node.mix.size() > 1 ? count_of(node.mix) * 0x1p-18 : 0) * std::abs(bound);
+  if (node.tree != nullptr) log(lane, bound);
+  node.bound = std::max(node.bound, bound);
 }
 
 // Any domain may become a leaf of an end's lemma, but of a clause's only one that closes.
@@ -202,6 +220,7 @@ void Brancher<T>::rank_candidates() {
       const int j = state.neuron[slot];
       const double root_point = f.split_point(j, state.lower[j], state.upper[j]);
       const double root_value = f.value(j, root_point);
+      const T* const slack = has_slack_ ? slack_.kept(k, curved) : nullptr;
       for (int lane = 0; lane < count_of(nodes_); ++lane) {
         if (nodes_[lane].bound > goal_) continue;
         const std::ptrdiff_t at = offset(curved, lanes) + lane;
@@ -217,12 +236,13 @@ void Brancher<T>::rank_candidates() {
         const double above_loss = lines.upper_slope[at] * z + lines.upper_intercept[at] - x;
         const double below_loss = x - lines.lower_slope[at] * z - lines.lower_intercept[at];
         const double loss = (nu > 0 ? below_loss : above_loss) + 0.02 * (above_loss + below_loss);
-        const double score = std::abs(nu) * loss >= 0 ? std::abs(nu) * loss : 0;
+        const double kept = slack != nullptr ? slack[lane] : 0;
+        const double score = std::abs(nu) * loss >= kept ? std::abs(nu) * loss - kept : 0;
         std::vector<Choice>& list = candidates_[lane];
         if (count_of(list) == options_.candidates && score <= list.back().score) continue;
         if (count_of(list) == options_.candidates) list.pop_back();
         list.insert(std::ranges::upper_bound(list, score, std::greater(), &Choice::score),
-                    {score, k, curved, nu});
+                    {score, k, curved, nu, kept});
       }
     }
   }
@@ -230,11 +250,11 @@ void Brancher<T>::rank_candidates() {
 
 template <class T>
 Branch<T> Brancher<T>::half(int lane, const Choice& choice, int side) const {
-  const auto [score, layer, curved, nu] = choice;
+  const auto [score, layer, curved, nu, kept] = choice;
   const auto [l, u] = range_of(nodes_[lane], layer, curved);
-  const double z =
-      root_.graph().layer(layer).activation->split_point(root_.layers[layer].curved[curved], l, u);
-  const Split split{layer, curved, side == 0 ? l : z, side == 0 ? z : u};
+  const auto [below, above] =
+      root_.graph().layer(layer).activation->halves(root_.layers[layer].curved[curved], l, u);
+  const Split split{layer, curved, side == 0 ? l : above, side == 0 ? below : u};
   LaneEntry<T> entry = duals_.entry_for(split);
   // A multiplier competes with nu, so its steps are of that size.
   entry.stride = std::isfinite(nu) ? std::abs(nu) + static_cast<T>(1e-12) : 1;
@@ -268,8 +288,8 @@ void Brancher<T>::look_ahead() {
         duals_.set(lane, c.layer, c.curved, saved[lane]);
       });
     }
-    each_lane([&](int lane, const Choice& /*choice*/) {
-      const double score = bounds[lane][0] + bounds[lane][1];
+    each_lane([&](int lane, const Choice& choice) {
+      const double score = bounds[lane][0] + bounds[lane][1] - 2 * choice.kept;
       if (score > best_score[lane]) {
         best_score[lane] = score;
         best[lane] = round;

@@ -52,10 +52,13 @@ class Brancher {
     double score;
     int layer, curved;
     T nu;
+    double kept;  // of its slack, which a split gives up
   };
 
   void sweep_nodes();
   void optimise(int steps, double first_rate, double last_rate);
+  void keep_slack();
+  void raise(int lane, double bound);
   void log(int lane, double bound);
   void remix(double rate);
   void rank_candidates();
@@ -70,6 +73,9 @@ class Brancher {
   double goal_ = 0;  // for the ends of neurons it stays 0, beyond which a ReLU is straight
   Sweep<T> sweep_;
   Duals<T> duals_;
+  SlackBound<T> slack_;
+  bool has_slack_ = false;
+  int slack_pause_ = 0;
   std::shared_ptr<const SharedLines> lines_;
   Rows rows_;
   std::vector<int> members_;

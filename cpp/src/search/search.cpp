@@ -39,11 +39,9 @@ void check(const Problem& problem) {
   }
 }
 
-// A step function is flat wherever it has a derivative, and yet its slopes have no bound.
 bool has_jumps(const Graph& graph) {
   for (int k = 1; k <= graph.last(); ++k) {
-    const Activation& f = *graph.layer(k).activation;
-    if (f.derivative(0, 0.25) == 0 && f.slopes(0, -1, 1).upper == kInfinity) return true;
+    if (graph.layer(k).activation->shortcuts.jumps) return true;
   }
   return false;
 }
@@ -57,8 +55,9 @@ class Schedule {
         problem_(search.problem),
         free_(problem_.region.is_box() ? count_of(free_inputs(problem_.region)) : kSomeInputs + 1),
         log_(search.new_log()),
-        engine_(problem_.graph, problem_.graph.weights<T>(), search.control,
-                {.threads = search.options.threads, .log = log_.get()}),
+        engine_(
+            problem_.graph, problem_.graph.weights<T>(), search.control,
+            {.threads = search.options.threads, .log = log_.get(), .end_planes = search.end_planes.get()}),
         falsifier_(search, -1),
         open_(problem_.clauses.size()) {
     std::iota(open_.begin(), open_.end(), 0);
@@ -181,9 +180,9 @@ class Schedule {
     bound_clauses(kAlphaCrown);
     if (finished()) return;
     engine_.deadline = Deadline(kShareOfRootNeurons * search_.deadline.remaining());
-    engine_.bound_neurons(kAlphaCrown);
+    engine_.bound_neurons(kRoot);
     engine_.deadline = search_.deadline;
-    bound_clauses(kAlphaCrown);
+    bound_clauses(kRoot);
   }
 
   void restart_neuron_splits() {
@@ -195,13 +194,16 @@ class Schedule {
     const double began = seconds_now();
     const std::int64_t domains = search_.domains;
     neurons_gap_before_ = gap(neurons_->bound());
-    advance(neurons_, inputs_lead() ? kNeuronShareOfFewInputs * slice_ : slice_);
+    advance(neurons_, inputs_lead() ? kNeuronShareOfFewInputs * std::min(slice_, kLongSlice) : slice_);
     domains_per_second_ = static_cast<double>(search_.domains - domains) / (seconds_now() - began);
   }
 
   void search_phases() {
     if (slice_ > kFirstSlice && !finished() && neurons_begun_ && !std::exchange(phases_considered_, true)) {
-      const bool applies = problem_.solver && problem_.region.is_box() && !problem_.tolerance && !log_;
+      // Its first LPs would hold up input splits for long on a large network.
+      const bool delays = inputs_lead() && problem_.graph.neuron_count() > kNeuronsOfDearRoot;
+      const bool applies =
+          !delays && problem_.solver && problem_.region.is_box() && !problem_.tolerance && !log_;
       if (applies && suits_phase_search(engine_.domain))
         phases_.emplace(search_, engine_.domain, open_, bound_);
     }
@@ -234,7 +236,7 @@ class Schedule {
     if (!(wanted < round.most_wanted * remaining) || gap(reached) < kNearlyDone * gap(before)) return;
     neurons_.reset();
     tighten_by_branching(search_, engine_, std::min(wanted, round.most_given * remaining), log_.get());
-    bound_clauses(kAlphaCrown);
+    bound_clauses(kRoot);
     const bool paid = root_bound() - before > kWorthwhileGain * (reached - before);
     domains_per_neuron_ *= paid ? kDomainsPerNeuronGrowth : 0;
     restart_neuron_splits();

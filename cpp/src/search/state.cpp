@@ -39,6 +39,9 @@ SearchState::SearchState(const Problem& given, const SearchOptions& given_option
       options(given_options),
       control(given_control),
       deadline(given_options.seconds),
+      end_planes(given.region.is_box() && !writes_proof()
+                     ? std::make_unique<EndPlanes>(given.graph, given.region)
+                     : nullptr),
       goal_(given.tolerance ? std::numeric_limits<double>::max() : 0) {}
 
 std::unique_ptr<DualLog> SearchState::new_log() const {

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 
+#include "bounds/slacks.h"
 #include "graph/evaluator.h"
 #include "search/search.h"
 
@@ -68,6 +69,8 @@ class SearchState {
   Control& control;
   const Deadline deadline;
   std::atomic<std::int64_t> domains = 0;
+  // Null for a ball, and for a proof, which has no step for slack.
+  const std::unique_ptr<EndPlanes> end_planes;
 
  private:
   double value_in_float64(const Candidate& candidate);

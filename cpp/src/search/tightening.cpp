@@ -35,8 +35,7 @@ void tighten_together(SearchState& state, Brancher<T>& brancher, Domain<T>& doma
       lemma = search.tree.take_leaves(search.open.bound());
       for (const DualPoint& leaf : lemma) state.spend(bytes_of(leaf));
     }
-    is_upper(search.end) ? domain.restrict(k, j, -kInfinity, -search.open.bound())
-                         : domain.restrict(k, j, search.open.bound(), kInfinity);
+    domain.raise_end(k, search.end, search.open.bound());
   };
   const auto is_active = [&](const EndSearch<T>& search) {
     const int j = neuron_of(search.end);
@@ -75,7 +74,7 @@ void tighten_by_branching(SearchState& state, Engine<T>& engine, double seconds,
   const Deadline end_of_all(seconds);
   bool curved_before = false;
   for (int k = 1; k <= last && !state.over(); ++k) {
-    engine.bound_layer(k, kAlphaCrown);
+    engine.bound_layer(k, tuning::kRoot);
     const std::span<const int> curved = domain.layers[k].curved;
     const int count = count_of(curved);
     if (!std::exchange(curved_before, curved_before || count > 0) || count == 0) continue;

@@ -27,7 +27,7 @@ inline constexpr double kPatience = 0.3;
 inline constexpr double kLeastProgress = 0.1;
 
 // Up to so many free inputs, halving them nearly always wins. Neurons are then split only when that is
-// slow, and for a small share of each slice.
+// slow, and for a small share of each slice's first second.
 inline constexpr int kFewInputs = 10;
 inline constexpr double kNeuronShareOfFewInputs = 0.25;
 // Beyond so many, halving one input changes too little.
@@ -40,6 +40,13 @@ inline constexpr double kClippingMargin = 1e-3;
 
 // Optimising the root's neurons ends at this share of the time left, so that the splits still get some.
 inline constexpr double kShareOfRootNeurons = 0.4;
+
+// A second round of sharing out slack takes a third of the domains of one; further rounds only cost time.
+inline constexpr int kSlackRounds = 2;
+inline constexpr Method kRoot{.neuron_steps = 10, .output_steps = 40, .slack_rounds = kSlackRounds};
+// Where slack closes less than this share of the domains' gaps, so many blocks go without it.
+inline constexpr double kLeastSlack = 0.03;
+inline constexpr int kBlocksWithoutSlack = 15;
 
 inline constexpr BranchingOptions kNeuronSplits{.root_steps = 40, .steps = 10, .candidates = 6};
 // Many shallow searches gain more from extra domains than from care over each.

@@ -9,7 +9,7 @@ from outerbound.base.types import Floats
 from outerbound.graph.activations import EXACT
 from outerbound.graph.expression import Expression, stored
 from outerbound.graph.program import Dense, Layer, Noise, Program, Term
-from outerbound.graph.terms import weight_of
+from outerbound.graph.terms import is_nearly_zero, weight_of
 
 _STRIP = 64
 
@@ -69,7 +69,12 @@ def settled(layer: Layer) -> Layer:
 
 
 def _contiguous(weight: Floats) -> Floats:
-    """numpy copies a large transposed matrix with a cache miss for each entry, but not a strip of it."""
+    """numpy copies a large transposed matrix with a cache miss for each entry, but not a strip of it.
+
+    One that is nearly all zeros is not worth a copy, since the core will get only the rest.
+    """
+    if weight.ndim == 2 and not weight.flags.c_contiguous and is_nearly_zero(weight):
+        return weight
     if weight.ndim != 2 or weight.flags.c_contiguous:
         return np.ascontiguousarray(weight)
     copy = np.empty(weight.shape)

@@ -7,11 +7,8 @@ from numpy.typing import NDArray
 
 from outerbound import _core
 from outerbound.base.arguments import thread_count
-from outerbound.graph.program import Conv, Dense, Program, Sparse
-
-# A sparse row costs about this many dense entries for each of its own, and small matrices cost nothing.
-_SPARSE_COST = 32
-_LEAST_ENTRIES = 4096
+from outerbound.graph.program import Conv, Dense, Program
+from outerbound.graph.terms import compacted
 
 
 def compile_program(program: Program, trainable: bool = False) -> _core.Graph:
@@ -21,7 +18,7 @@ def compile_program(program: Program, trainable: bool = False) -> _core.Graph:
     for layer in program.layers:
         for term in layer.terms:
             if isinstance(term, Dense) and not trainable:
-                term = _compacted(term)
+                term = compacted(term)
             if isinstance(term, Dense):
                 builder.add_dense(term.source, term.weight)
             elif isinstance(term, Conv):
@@ -39,16 +36,6 @@ def compile_program(program: Program, trainable: bool = False) -> _core.Graph:
         if layer.maximum is not None:
             builder.set_maximum(layer.maximum.source, layer.maximum.first, layer.maximum.second)
     return builder.build(program.input_size)
-
-
-def _compacted(term: Dense) -> Dense | Sparse:
-    weight = term.weight
-    if weight.size < _LEAST_ENTRIES or _SPARSE_COST * np.count_nonzero(weight) > weight.size:
-        return term
-    rows, columns = np.divmod(np.flatnonzero(weight), weight.shape[1])
-    return Sparse(
-        term.source, np.searchsorted(rows, np.arange(len(weight) + 1)), columns, weight[rows, columns]
-    )
 
 
 def forward(

@@ -1,13 +1,15 @@
 """Layers and neurons that compute the same real function become one, so that they cancel at once."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import fields, replace
+from itertools import pairwise, starmap
 
 import numpy as np
 
-from outerbound.base.types import Indices
+from outerbound.base.types import Array, Floats, Indices
 from outerbound.graph.layers import pruned
-from outerbound.graph.program import Dense, Layer, Program, Term
+from outerbound.graph.program import Dense, Layer, Program, Sparse, Term
+from outerbound.graph.terms import compacted, from_entries
 
 
 def shared(program: Program) -> Program:
@@ -51,30 +53,47 @@ def _is_exact(layer: Layer) -> bool:
 
 
 def _with_shared_neurons(program: Program) -> Program:
-    """Dense layers read the first of equal neurons in place of the others."""
+    """Layers of matrices read the first of equal neurons in place of the others."""
     layers: list[Layer] = []
     firsts: dict[int, Indices] = {}
     for index, layer in enumerate(program.layers, 1):
-        if _is_exact(layer) and all(isinstance(term, Dense) for term in layer.terms):
-            if any(term.source in firsts for term in layer.terms):
-                layer = replace(layer, terms=tuple(_rewired(t, firsts.get(t.source)) for t in layer.terms))
-            seen: dict[bytes, int] = {}
-            rows = np.column_stack([layer.bias, *(term.weight for term in layer.terms)]) + 0.0
-            first = np.array([seen.setdefault(row.tobytes(), j) for j, row in enumerate(rows)])
-            if len(seen) < len(rows) and len(layer.parameters) != len(rows):
+        matrices = [compacted(term) for term in layer.terms if isinstance(term, Dense)]
+        if _is_exact(layer) and len(matrices) == len(layer.terms):
+            matrices = [_rewired(m, firsts[m.source]) if m.source in firsts else m for m in matrices]
+            layer, seen = replace(layer, terms=tuple(matrices)), dict[Hashable, int]()
+            rows = zip(layer.bias.tolist(), *map(_rows, matrices), strict=True)
+            first = np.array([seen.setdefault(row, j) for j, row in enumerate(rows)])
+            if len(seen) < len(first) and len(layer.parameters) != len(first):
                 firsts[index] = first
         layers.append(layer)
-    return Program(program.input_size, tuple(layers)) if firsts else program
+    return Program(program.input_size, tuple(layers))
 
 
-def _rewired(term: Term, first: Indices | None) -> Term:
-    """A column is added to its first only where no sum rounds."""
-    if first is None:
-        return term
-    weight = term.weight.copy()
-    for j in np.flatnonzero(first != np.arange(len(first))):
-        kept, moved = weight[:, first[j]], weight[:, j]
-        total = kept + moved
-        if ((total - kept == moved) & (total - moved == kept)).all():
-            weight[:, first[j]], weight[:, j] = total, 0
-    return Dense(term.source, weight)
+def _rows(term: Dense | Sparse) -> Iterator[bytes]:
+    if isinstance(term, Dense):
+        return (row.tobytes() for row in term.weight + 0.0)
+    parts = starmap(slice, pairwise(term.starts.tolist()))
+    return (term.columns[own].tobytes() + term.weight[own].tobytes() for own in parts)
+
+
+def _rewired(term: Dense | Sparse, first: Indices) -> Dense | Sparse:
+    """A weight is added to that of the first only where no sum rounds."""
+    if isinstance(term, Dense):
+        weight = term.weight.copy()
+        for j in np.flatnonzero(first != np.arange(len(first))):
+            if _adds_exactly(weight[:, first[j]], weight[:, j]).all():
+                weight[:, first[j]], weight[:, j] = weight[:, first[j]] + weight[:, j], 0
+        return Dense(term.source, weight)
+    size = len(term.starts) - 1
+    rows = np.arange(size).repeat(np.diff(term.starts))
+    term = from_entries(term.source, size, rows, first[term.columns], term.weight)
+    weight = term.weight
+    for k in np.flatnonzero((np.diff(rows) == 0) & (np.diff(term.columns) == 0)):
+        if _adds_exactly(weight[k], weight[k + 1]):
+            weight[k], weight[k + 1] = 0, weight[k] + weight[k + 1]
+    kept = weight != 0
+    return from_entries(term.source, size, rows[kept], term.columns[kept], weight[kept])
+
+
+def _adds_exactly(a: Floats, b: Floats) -> Array:
+    return np.asarray((a + b - a == b) & (a + b - b == a))

@@ -8,13 +8,16 @@ from typing import TypeVar
 import numpy as np
 
 from outerbound.base.errors import InputError
-from outerbound.base.types import Indices
+from outerbound.base.types import Floats, Indices
 from outerbound.graph.expression import Expression, moved, stored
 from outerbound.graph.program import Conv, Dense, Sparse, Term
 
 AnyTerm = TypeVar("AnyTerm", bound=Term)
 
 MOST_STENCIL_ENTRIES = 2**25
+# A sparse row costs about this many dense entries for each of its own, and small matrices cost nothing.
+_SPARSE_COST = 32
+_LEAST_ENTRIES = 4096
 
 
 def weight_of(term: Term) -> Expression:
@@ -51,6 +54,28 @@ def dense(source: int, source_size: int, columns: Indices, weight: Expression) -
         places[columns[columns >= 0]] = np.flatnonzero(columns >= 0)
         weight = weight.take(places, axis=1)
     return Dense(source, weight.value, weight)
+
+
+def is_nearly_zero(weight: Floats) -> bool:
+    return weight.size >= _LEAST_ENTRIES and _SPARSE_COST * np.count_nonzero(weight != 0) <= weight.size
+
+
+def compacted(term: Dense) -> Dense | Sparse:
+    """A matrix that is nearly all zeros loses them, and its origin."""
+    weight = term.weight
+    if not is_nearly_zero(weight):
+        return term
+    if weight.flags.f_contiguous:  # as a MatMul leaves it, and far quicker to read in that order
+        columns, rows = np.divmod(np.flatnonzero(weight.T != 0), len(weight))
+    else:
+        rows, columns = np.divmod(np.flatnonzero(weight != 0), weight.shape[1])
+    return from_entries(term.source, len(weight), rows, columns, weight[rows, columns])
+
+
+def from_entries(source: int, size: int, rows: Indices, columns: Indices, weights: Floats) -> Sparse:
+    order = np.lexsort((columns, rows))
+    starts = np.searchsorted(rows[order], np.arange(size + 1)).astype(np.int64)
+    return Sparse(source, starts, columns[order], weights[order])
 
 
 def row_length(term: Term) -> int:

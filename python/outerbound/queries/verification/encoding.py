@@ -12,10 +12,10 @@ import numpy as np
 from outerbound.graph.layers import sizes
 from outerbound.graph.maximum import maximum_layers
 from outerbound.graph.program import Layer, Program
-from outerbound.graph.terms import sparse
+from outerbound.graph.terms import from_entries, sparse
 from outerbound.properties.arithmetic import as_linear
 from outerbound.properties.formula import And, Condition, Formula, Limit, Linear, Or, Product, product_index
-from outerbound.queries.verification.linear import linear_layer, sparse_term
+from outerbound.queries.verification.linear import linear_layer
 
 # The search gets a square matrix of rows and a list of clauses. A formula that would make either
 # larger than this becomes a single condition instead.
@@ -165,7 +165,7 @@ class _Nesting:
         terms = []
         for round_ in np.unique(rounds):
             rows = np.flatnonzero(rounds == round_)
-            terms.append(sparse_term(self.ends[round_], len(values), rows, neurons[rows], signs[rows]))
+            terms.append(from_entries(self.ends[round_], len(values), rows, neurons[rows], signs[rows]))
         self.layers.append(Layer(tuple(terms), np.zeros(len(values))))
 
     def play(self, pairs: Sequence[tuple[_Value, _Value]]) -> None:

@@ -6,8 +6,8 @@ from math import ulp
 
 import numpy as np
 
-from outerbound.base.types import Floats, Indices
-from outerbound.graph.program import Dense, Layer, Noise, Sparse, Term
+from outerbound.graph.program import Dense, Layer, Noise, Term
+from outerbound.graph.terms import from_entries
 from outerbound.properties.formula import Linear, enclose
 
 MAX_DENSE = 2**20
@@ -41,7 +41,7 @@ def linear_layer(
             matrix[rows[own], columns[own]] = weights[own]
             terms.append(Dense(source, matrix))
         else:
-            terms.append(sparse_term(source, len(expressions), rows[own], columns[own], weights[own]))
+            terms.append(from_entries(source, len(expressions), rows[own], columns[own], weights[own]))
 
     # A rounded coefficient may err by one step of its own size or, if it is subnormal, by the smallest float.
     rounded = abs(weights[weights != table[:, 4]])
@@ -50,9 +50,3 @@ def linear_layer(
     below, above = np.array([enclose(expression.get(None, 0.0))[:2] for expression in expressions]).T
     absolute = None if from_below or (below == above).all() else above - below
     return Layer(tuple(terms), below.copy(), noise=Noise(relative, floor, absolute))
-
-
-def sparse_term(source: int, size: int, rows: Indices, columns: Indices, weights: Floats) -> Sparse:
-    order = np.lexsort((columns, rows))
-    starts = np.searchsorted(rows[order], np.arange(size + 1)).astype(np.int64)
-    return Sparse(source, starts, columns[order], weights[order])
