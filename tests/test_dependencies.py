@@ -58,6 +58,13 @@ def test_a_witness_is_replayed_through_smooth_functions():
     assert verdict.status == "sat" and verdict.outputs[0] >= 0.5
 
 
+def test_a_proof_is_checked(command):
+    prop = ob.Property([0, 0], [1, 1], [([1, 1], -0.5)])
+    prop.save("low.vnnlib")
+    assert command("verify larger.onnx low.vnnlib --proof low.proof").out == "unsat\n"
+    assert command("check larger.onnx low.vnnlib low.proof").out == "valid\n"
+
+
 def test_highs_gives_duals_and_a_ray():
     def solved(least):
         matrix = np.int32([0]), np.int32([0]), np.ones(1)

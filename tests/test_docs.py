@@ -55,7 +55,9 @@ def test_the_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("module", ["", ".cluster", ".distortions", ".embedding", ".plot", ".sdp", ".torch"])
+@pytest.mark.parametrize(
+    "module", ["", ".checker", ".cluster", ".distortions", ".embedding", ".plot", ".sdp", ".torch"]
+)
 def test_the_reference_names_every_export(module):
     named = set(re.findall(r"`(\w+)", (ROOT / "docs/reference.md").read_text("utf-8")))
     assert set(import_module(f"outerbound{module}").__all__) <= named

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from outerbound.base.errors import InputError
-from outerbound.base.extras import require
 from outerbound.base.types import Array
 from outerbound.data.arrays import Stored, read_array, reading, spool
 
@@ -152,7 +151,8 @@ def _read_svhn(folder: Path, split: str) -> tuple[Array, Array] | None:
     path = folder / f"{split}_32x32.mat"
     if not path.is_file():
         return None
-    matlab = require("scipy.io.matlab", "svhn")
+    from scipy.io import matlab
+
     with reading(path), path.open("rb") as file:
         try:
             stored = matlab.loadmat(file, variable_names=("X", "y"))
