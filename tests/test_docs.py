@@ -14,6 +14,7 @@ from outerbound import demo
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MODULES = ["", ".checker", ".cluster", ".distortions", ".embedding", ".plot", ".sdp", ".torch"]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -55,9 +56,7 @@ def test_the_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize(
-    "module", ["", ".checker", ".cluster", ".distortions", ".embedding", ".plot", ".sdp", ".torch"]
-)
+@pytest.mark.parametrize("module", MODULES)
 def test_the_reference_names_every_export(module):
     named = set(re.findall(r"`(\w+)", (ROOT / "docs/reference.md").read_text("utf-8")))
     assert set(import_module(f"outerbound{module}").__all__) <= named

@@ -46,29 +46,33 @@ void BoxLog::clip(int clause, std::span<const int> rows, std::span<const double>
   }
 }
 
-template <class Last>
-void BoxLog::write(Last last) {
-  steps_.clear();
-  ProofWriter writer(search_.problem.names, steps_);
-  writer.lemmas(*duals_);
+void BoxLog::write_bounds() {
+  writer_.lemmas(*duals_);
   std::vector<Claim> claims;
   for (const auto& [clause, dual] : closed_) claims.push_back({clause, {&dual, 1}});
-  writer.refute(claims);
+  writer_.refute(claims);
   claims.clear();
   for (const int row : plane_rows_) claims.push_back({row, {&duals_->planes[row], 1}});
-  if (!clippings_.empty()) writer.clip(claims, clippings_);
-  last(writer);
-  proof_->steps = steps_;
-  search_.spend(128.0 + count_of(steps_));
+  if (!clippings_.empty()) writer_.clip(claims, clippings_);
+}
+
+void BoxLog::keep_steps() {
+  proof_->steps = writer_.take();
+  search_.spend(128.0 + count_of(proof_->steps));
 }
 
 void BoxLog::end() {
-  if (duals_) write([](ProofWriter& writer) { writer.end(); });
+  if (!duals_) return;
+  write_bounds();
+  writer_.end();
+  keep_steps();
 }
 
 std::array<BoxProof*, 2> BoxLog::split(int input, double value) {
   if (!duals_) return {};
-  write([&](ProofWriter& writer) { writer.split(input, value); });
+  write_bounds();
+  writer_.split(input, value);
+  keep_steps();
   proof_->halves.resize(2);
   return {&proof_->halves.front(), &proof_->halves.back()};
 }

@@ -16,7 +16,8 @@ std::string take_steps(BoxProof& root);
 // One thread's notes on the box that it is bounding. Unless the search writes a proof, it does nothing.
 class BoxLog {
  public:
-  explicit BoxLog(SearchState& search) : search_(search), duals_(search.new_log()) {}
+  explicit BoxLog(SearchState& search)
+      : search_(search), duals_(search.new_log()), writer_(search.problem.names) {}
 
   DualLog* duals() const { return duals_.get(); }
   void begin(BoxProof* proof);
@@ -31,16 +32,16 @@ class BoxLog {
   std::array<BoxProof*, 2> split(int input, double value);
 
  private:
-  template <class Last>
-  void write(Last last);
+  void write_bounds();
+  void keep_steps();
 
   SearchState& search_;
   std::unique_ptr<DualLog> duals_;
+  ProofWriter writer_;
   BoxProof* proof_ = nullptr;
   std::vector<std::pair<int, DualPoint>> closed_;
   std::vector<Clipping> clippings_;
   std::vector<int> plane_rows_;
-  std::string steps_;
 };
 
 }  // namespace outerbound

@@ -64,14 +64,13 @@ void NeuronSplits<T>::try_minimisers(Worker& worker, std::span<const Subdomain<T
 
 template <class T>
 std::string NeuronSplits<T>::take_proof() {
-  std::string steps;
-  ProofWriter writer(search_.problem.names, steps);
+  ProofWriter writer(search_.problem.names);
   for (auto& [clause, tree] : trees_) {
     const Leaves leaves = tree.take_leaves(step_up(search_.goal()));
     writer.refute({{{clause, leaves}}});
   }
   writer.end();
-  return steps;
+  return writer.take();
 }
 
 template class NeuronSplits<float>;

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <tuple>
+#include <utility>
 
 namespace outerbound {
 namespace {
@@ -57,27 +58,32 @@ double bytes_of(const DualPoint& dual) {
          8.0 * count_of(dual.weights) + 12.0 * count_of(dual.path);
 }
 
+ProofWriter::ProofWriter(const NeuronNames& names) : names_(names) {
+  for (const std::vector<int>& layer : names) has_lines_.emplace_back(layer.size());
+}
+
+std::string ProofWriter::take() { return out_.substr(0, std::exchange(size_, 0)); }
+
 // Only later layers use a lemma, so those are chosen first. Of a dead neuron, nothing needs the lower end
 // unless it has lines there.
 void ProofWriter::lemmas(const DualLog& log, std::span<const Claim> later) {
   std::vector<std::vector<Group>> layers(log.ends.size());
-  std::vector<std::vector<bool>> has_lines;
-  for (const std::vector<int>& names : names_) has_lines.emplace_back(names.size());
+  for (std::vector<std::uint8_t>& marks : has_lines_) std::ranges::fill(marks, 0);
   const auto mark = [&](const std::vector<Group>& groups) {
     for (const Group& group : groups) {
       if (group.lines == nullptr) continue;
       for (const SharedLines::Entry& entry : group.lines->entries)
-        has_lines[entry.neuron.layer][entry.neuron.index] = true;
+        has_lines_[entry.neuron.layer][entry.neuron.index] = 1;
     }
   };
   mark(grouped(later));
-  std::vector<Claim> claims;
+  std::vector<Claim>& claims = claims_;
   for (int k = count_of(layers) - 1; k > 0; --k) {
     claims.clear();
     for (int end = 0; end < count_of(log.ends[k]); ++end) {
       const int j = neuron_of(end);
       if (log.ends[k][end].empty()) continue;
-      if (!is_upper(end) && !has_lines[k][j] && shows_dead(log.ends[k][upper_end(j)])) continue;
+      if (!is_upper(end) && has_lines_[k][j] == 0 && shows_dead(log.ends[k][upper_end(j)])) continue;
       claims.push_back({lower_end(names_[k][j]) + static_cast<int>(is_upper(end)), log.ends[k][end]});
     }
     mark(layers[k] = grouped(claims));
@@ -130,7 +136,8 @@ std::vector<ProofWriter::Group> ProofWriter::grouped(std::span<const Claim> clai
       const auto same =
           std::ranges::find_if(groups, [&](const Group& g) { return are_equal(g.lines, lines); });
       places.emplace_back(lines, same - groups.begin());
-      if (same == groups.end()) groups.push_back({lines});
+      if (same == groups.end())
+        groups.emplace_back(Group{lines}).claims.reserve(std::min<std::size_t>(claims.size(), 128));
       place = places.rbegin();
     }
     groups[place->second].claims.push_back(claim);
@@ -150,6 +157,13 @@ void ProofWriter::duals(const Group& group) {
       for (const Claim& claim : group.claims) std::ranges::for_each(claim.leaves, action);
     };
   };
+  // Lengths that are all zero are left out.
+  const auto lengths = [&](auto list) {
+    bool any = false;
+    each_leaf([&](const DualPoint& leaf) { any |= !(leaf.*list).empty(); })();
+    if (!any) return put<std::uint32_t>(0);
+    array<std::uint32_t>(each_leaf([&](const DualPoint& leaf) { put<std::uint32_t>((leaf.*list).size()); }));
+  };
   array<std::uint32_t>(each_line([&](const Entry& entry) { put(name(entry.neuron)); }));
   array<std::uint16_t>(each_line([&](const Entry& entry) { put(entry.upper_slope); }));
   array<std::uint8_t>(each_line([&](const Entry& entry) { put(entry.lower_slope); }));
@@ -159,15 +173,13 @@ void ProofWriter::duals(const Group& group) {
   array<std::uint8_t>(each_leaf([&](const DualPoint& leaf) {
     put(!leaf.lines ? kZero : leaf.lower_slopes.empty() ? kShared : kOwn);
   }));
-  array<std::uint8_t>(each_leaf([&](const DualPoint& leaf) {
-    out_.append(reinterpret_cast<const char*>(leaf.lower_slopes.data()), leaf.lower_slopes.size());
-  }));
-  array<std::uint32_t>(each_leaf([&](const DualPoint& leaf) { put<std::uint32_t>(leaf.path.size()); }));
+  array<std::uint8_t>(each_leaf(
+      [&](const DualPoint& leaf) { std::ranges::copy(leaf.lower_slopes, room(leaf.lower_slopes.size())); }));
+  lengths(&DualPoint::path);
   array<std::uint32_t>(each_leaf([&](const DualPoint& leaf) {
     for (const auto [neuron, active] : leaf.path) put(2 * name(neuron) + (active ? 1 : 0));
   }));
-  array<std::uint32_t>(
-      each_leaf([&](const DualPoint& leaf) { put<std::uint32_t>(leaf.multipliers.size()); }));
+  lengths(&DualPoint::multipliers);
   array<std::uint32_t>(each_leaf([&](const DualPoint& leaf) {
     for (const DualPoint::Multiplier& multiplier : leaf.multipliers) put(name(multiplier.neuron));
   }));
@@ -179,18 +191,23 @@ void ProofWriter::duals(const Group& group) {
   }));
 }
 
+char* ProofWriter::room(std::size_t bytes) {
+  if (out_.size() < size_ + bytes) out_.resize(2 * (size_ + bytes));
+  return &out_[std::exchange(size_, size_ + bytes)];
+}
+
 template <class Number>
 void ProofWriter::put(Number number) {
-  for (const char byte : std::bit_cast<std::array<char, sizeof(Number)>>(number)) out_.push_back(byte);
+  std::memcpy(room(sizeof(number)), &number, sizeof(number));
 }
 
 // A count, and then the numbers that `fill` puts.
 template <class Number, class Fill>
 void ProofWriter::array(Fill fill) {
   put<std::uint32_t>(0);
-  const std::size_t start = out_.size();
+  const std::size_t start = size_;
   fill();
-  const auto count = static_cast<std::uint32_t>((out_.size() - start) / sizeof(Number));
+  const auto count = static_cast<std::uint32_t>((size_ - start) / sizeof(Number));
   std::memcpy(&out_[start - sizeof(count)], &count, sizeof(count));
 }
 

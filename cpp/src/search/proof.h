@@ -40,7 +40,7 @@ struct Clipping {
 
 class ProofWriter {
  public:
-  ProofWriter(const NeuronNames& names, std::string& out) : names_(names), out_(out) {}
+  explicit ProofWriter(const NeuronNames& names);
 
   // `later` are the claims that will rest on these lemmas, where their lines may be older.
   void lemmas(const DualLog& log, std::span<const Claim> later = {});
@@ -48,6 +48,8 @@ class ProofWriter {
   void clip(std::span<const Claim> planes, std::span<const Clipping> clippings);
   void split(int input, double value);
   void end();
+  // The steps since the last call.
+  std::string take();
 
  private:
   struct Group {
@@ -58,13 +60,17 @@ class ProofWriter {
   static std::vector<Group> grouped(std::span<const Claim> claims);
   void duals(const Group& group);
   std::uint32_t name(Neuron neuron) const { return names_[neuron.layer][neuron.index]; }
+  char* room(std::size_t bytes);
   template <class Number>
   void put(Number number);
   template <class Number, class Fill>
   void array(Fill fill);
 
   const NeuronNames& names_;
-  std::string& out_;
+  std::string out_;
+  std::size_t size_ = 0;  // of the part of it that is written
+  std::vector<std::vector<std::uint8_t>> has_lines_;
+  std::vector<Claim> claims_;
 };
 
 }  // namespace outerbound

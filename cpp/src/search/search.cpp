@@ -95,12 +95,11 @@ class Schedule {
   std::string proof() const {
     std::vector<Claim> claims;
     for (const auto& [clause, dual] : closed_duals_) claims.push_back({clause, {&dual, 1}});
-    std::string steps;
-    ProofWriter writer(problem_.names, steps);
+    ProofWriter writer(problem_.names);
     if (!claims.empty() || splits_need_root_) writer.lemmas(*log_, claims);
     writer.refute(claims);
     if (steps_of_splits_.empty()) writer.end();
-    return steps += steps_of_splits_;
+    return writer.take() + steps_of_splits_;
   }
 
  private:

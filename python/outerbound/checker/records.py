@@ -78,18 +78,22 @@ class Duals:
             own.reshape(owners, len(self.listed)),
             np.cumsum(self.modes == OWN) - 1,
         )
-        self.path_starts = starts(reader.array("u4", self.count))
+        self.path_starts = self._starts(reader.array("u4"))
         self.paths = reader.array("u4", self.path_starts[-1], 2 * neurons)
-        self.multiplier_starts = starts(reader.array("u4", self.count))
+        self.multiplier_starts = self._starts(reader.array("u4"))
         self.multiplied = reader.array("u4", self.multiplier_starts[-1], neurons)
         self.multipliers = reader.array("f8", len(self.multiplied))
         self.weights = reader.array("f8")
         expect((self.weights >= 0).all(), "a row has a negative weight")
         expect(len(set(self.listed.tolist())) == len(self.listed), "a neuron has two pairs of lines")
-        ends = np.array(list(self._ends_of_trees()), np.int64)
+        ends = np.fromiter(self._ends_of_trees(), np.int64) if len(self.paths) else np.arange(self.count) + 1
         expect(len(ends) == len(self.targets) > 0, "the splits do not cover the region")
         self.leaf_starts = np.concatenate([[0], ends])
         self.leaf_targets = self.targets.repeat(np.diff(self.leaf_starts))
+
+    def _starts(self, lengths: Array) -> Array:
+        expect(len(lengths) in (0, self.count), "an array has the wrong length")
+        return starts(lengths) if len(lengths) else np.zeros(self.count + 1, np.int64)
 
     def _ends_of_trees(self) -> Iterator[int]:
         """Two halves make their parent. A tree is whole when that leaves the root."""
