@@ -24,6 +24,7 @@ DUALS = {
     "multiplied": "u4",
     "multipliers": "f8",
     "weights": "f8",
+    "slack": "u1",
 }
 CLIP = {"clauses": "u4", "closes": "u1", "mixes": "u4", "shares": "f8"}
 
@@ -88,9 +89,9 @@ class Proof:
         self.header, self.steps = json.loads(self._take(self._count())), []
         while self._at < len(self._data):
             kind, parts = self._take(1), []
-            if kind in b"CS":
+            if kind in b"CPS":
                 parts.append(self._count())
-            parts += [self._arrays(DUALS) for _ in range(parts[0] if kind == b"C" else kind in b"NR")]
+            parts += [self._arrays(DUALS) for _ in range(parts[0] if kind in b"CP" else kind in b"NR")]
             if kind in b"CS":
                 parts.append(self._arrays(CLIP if kind == b"C" else {"value": "f8"}))
             self.steps.append((kind, parts))
@@ -108,7 +109,7 @@ class Proof:
             for name, kind in kinds.items()
         }
 
-    def arrays(self, name, kinds=b"NRCS"):
+    def arrays(self, name, kinds=b"NPRCS"):
         parts = (part for kind, parts in self.steps if kind in kinds for part in parts)
         return [part[name] for part in parts if isinstance(part, dict) and len(part.get(name, ()))]
 

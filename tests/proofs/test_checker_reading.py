@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import outerbound as ob
 from onnx_graphs import model_of, runtime_outputs
@@ -22,7 +23,7 @@ from random_graphs import RandomGraph, evaluate, exact
 
 COVERED = {
     *("Abs", "Add", "AveragePool", "BatchNormalization", "Cast", "Clip", "Concat", "Conv", "ConvTranspose"),
-    *("DepthToSpace", "Div", "Dropout", "Expand", "Flatten", "Gather", "Gemm", "GlobalAveragePool"),
+    *("Div", "Dropout", "Expand", "Flatten", "Gather", "Gemm", "GlobalAveragePool"),
     *(
         "GlobalMaxPool",
         "HardSigmoid",
@@ -47,12 +48,15 @@ COVERED = {
         "Shape",
         "Slice",
     ),
-    *("SpaceToDepth", "Split", "Squeeze", "Sub", "Sum", "Tile", "Transpose", "Unsqueeze"),
+    *("Split", "Squeeze", "Sub", "Sum", "Tile", "Transpose", "Unsqueeze"),
 }
 
 
 def covered_models():
-    for name, shape, opset, build in ROWS:
+    for name, shape, opset, build in [
+        *ROWS,
+        ("expand", (1, 6), 13, lambda g, x: g.Mul(g.Expand(x, [3, 1]), g.w(3, 6))),
+    ]:
         model = model_of(shape, build, opset)
         try:
             Network(model)
@@ -114,6 +118,54 @@ def test_intervals_hold_the_exact_values(bits):
         assert graph.style != "ordinary" or max(upper - lower) < 2.0 ** (30 - bits), seed
 
 
+def squared(g, number, times):
+    for _ in range(times):
+        number = g.Mul(number, number)
+    return number
+
+
+FLOAT, END = TensorProto.FLOAT, 2**63 - 1
+SAME = {"kernel_shape": [2], "auto_pad": "SAME_UPPER"}
+
+
+@pytest.mark.parametrize(
+    ("opset", "build"),
+    [
+        (11, lambda g, x: g.Add(g.Unsqueeze(g.Reshape(x, [6]), axes=[-2, -1]), g.w(6, 1, 1))),
+        (11, lambda g, x: g.Mul(g.Unsqueeze(g.Squeeze(x, axes=[1, 0]), axes=[2, 0]), g.w(6, 1))),
+        (13, lambda g, x: g.Add(x, g.Cast(g.Div(g.Sub(0, 3), 2), to=FLOAT))),
+        (13, lambda g, x: g.Slice(x, [-99], [-END], [2], [-1])),
+    ],
+)
+def test_corners_of_the_specification_match_onnxruntime(opset, build):
+    model, x = model_of((1, 1, 6), build, opset), np.arange(6, dtype=np.float32)
+    np.testing.assert_allclose(
+        enclosed(model, x, 30)[0].astype(float), runtime_outputs(model, [x]).ravel(), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (lambda g, x: g.Add(x, g.Cast(g.Div(g.Abs(3), 2), to=FLOAT)), "finite floats"),
+        (lambda g, x: g.Add(x, g.Cast(g.ReduceMean([1, 2]), to=FLOAT)), "finite floats"),
+        (lambda g, x: g.Add(x, np.array([True])), "finite floats"),
+        (lambda g, x: g.Add(x, np.array(["a"], object)), "the model"),
+        (lambda g, x: g.Slice(x, [3], [END], [2], [-1]), "runtimes disagree"),
+        (lambda g, x: g.MaxPool(x, dilations=[2], **SAME), "runtimes disagree"),
+        (lambda g, x: g.AveragePool(x, strides=[6], **SAME), "runtimes disagree"),
+        (lambda g, x: g.Add(x, squared(g, 1.1, 40)), "limit"),
+        (lambda g, x: g.Expand(x, [2**40, 1]), "limit"),
+        (lambda g, x: g.Tile(x, [2**40, 1, 1]), "limit"),
+        (lambda g, x: g.Pad(x, [2**40, 0, 0, 0, 0, 0]), "limit"),
+        (lambda g, x: g.Add(x, g.ConstantOfShape([2**40])), "limit"),
+    ],
+)
+def test_a_doubtful_or_oversized_model_is_refused(build, cause):
+    with pytest.raises(checker.BadInput, match=cause):
+        Network(model_of((1, 1, 6), build, 13))
+
+
 def clauses(tmp_path, text, start="(declare-const X_0 Real)(declare-const Y_0 Real)"):
     (tmp_path / "p").write_text(start + text)
     return Property(tmp_path / "p").clauses
@@ -150,10 +202,14 @@ def test_tensors_are_numbered_in_a_row(tmp_path):
         ("(assert (<= X_0 (*" + " 1e999" * 99 + ")))", "limit"),
         ("(assert (<= X_0 1)", "unbalanced"),
         ("(" * 999 + ")" * 999, "nested"),
+        ("(assert (or (and) (and)))" * 40, "limit"),
+        ("(assert (<= X_0 " + "1" * 60_000 + "x))", "neither a number"),
         ("(pop)", "one network"),
     ],
+    ids=lambda text: text[:30],
 )
-def test_a_bad_property_is_refused(tmp_path, text, cause):
+def test_a_bad_property_is_refused(tmp_path, monkeypatch, text, cause):
+    monkeypatch.setattr(checker.vnnlib, "_MOST_CONDITIONS", 10**4)
     with pytest.raises(checker.BadInput, match=cause):
         clauses(tmp_path, text)
 

@@ -27,7 +27,7 @@ def test_a_proof_is_valid_and_fails_for_a_false_neighbour(tmp_path, widths, seed
     problem, attained = proved(tmp_path, dense(seed, *widths), threads=1 + seed % 2, deployed=seed > 1)
     assert problem.objection() is None
     proof = Proof(problem.proof)
-    assert proof.arrays("value") if widths == FEW else proof.arrays("paths", b"R")
+    assert proof.arrays("value") if widths == FEW else proof.arrays("paths", b"R") and proof.arrays("slack")
     problem.refit(attained + 1e-9)
     assert "not above zero" in problem.objection() or "do not close" in problem.objection()
 
@@ -73,7 +73,7 @@ def test_a_margin_below_machine_precision_is_checked_with_longer_numbers(tmp_pat
 
 def test_a_leaf_with_nothing_to_split_has_the_duals_of_its_lp(tmp_path):
     problem, attained = proved(tmp_path, dense(3, 48, 6, 6, 1), margin=1e-5)
-    assert any((modes == 0).any() for modes in Proof(problem.proof).arrays("modes", b"R"))
+    assert any((modes % 4 == 0).any() for modes in Proof(problem.proof).arrays("modes", b"R"))
     assert problem.objection() is None
     problem.refit(attained + 1e-9)
     assert problem.objection()
@@ -90,14 +90,14 @@ def test_the_checker_objects_to_a_dropped_branch(tmp_path, monkeypatch, widths):
 def test_machine_integers_never_overflow(tmp_path, monkeypatch, widths):
     """Python's integers, at the same precision, give the very same bounds."""
     problem, _ = proved(tmp_path, dense(0, *widths))
-    least, found = bounds.Bounds._least, []
+    least, found = bounds.Sweep.bound, []
 
     def watched(*arguments):
         result = least(*arguments)
         found.append((result.ints.dtype, result.ints.tolist(), result.exponent))
         return result
 
-    monkeypatch.setattr(bounds.Bounds, "_least", watched)
+    monkeypatch.setattr(bounds.Sweep, "bound", watched)
     assert problem.objection() is None
     quick, found = found, []
     for module in (fixed, bounds):

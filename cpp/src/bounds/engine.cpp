@@ -166,11 +166,13 @@ void Engine<T>::sweep_ends(int k, std::span<const int> all, const SweepOptions<T
     if (deadline.passed()) return;
     std::shared_ptr<const SharedLines> lines;
     const auto keep = [&](const Sweep<T>& sweep) {
-      if (options_.log != nullptr) log_ends(k, ends, options.mirrored, sweep, lines);
+      if (options_.log != nullptr && !lines) lines = shared_lines(domain, k - 1, options_.end_planes, &sweep);
       for (int side = 0; side <= static_cast<int>(options.mirrored); ++side) {
         const int count = count_of(ends);
         std::array<T, kMaxLanes> bounds;
         for (int lane = 0; lane < count; ++lane) bounds[lane] = below<T>(sweep.bound(lane, side == 1));
+        for (int lane = 0; lines && lane < count; ++lane)
+          log_end(k, ends[lane] + side, bounds[lane], sweep, lane, lines, false);
         for (int lane = 0; lane < count; ++lane) {
           const int end = ends[lane] + side;
           const T sign = 1 - 2 * static_cast<int>(is_upper(end));
@@ -186,7 +188,9 @@ void Engine<T>::sweep_ends(int k, std::span<const int> all, const SweepOptions<T
     if (slack_rounds == 0) return;
     slack.compute(domain, *options_.end_planes, sweep, k - 1, slack_rounds);
     for (int lane = 0; lane < count_of(ends); ++lane) {
-      if (options_.end_planes->serves(k)) options_.end_planes->take(k, ends[lane], sweep, lane);
+      if (options_.end_planes->take(k, ends[lane], sweep, lane) && lines)
+        take_slopes(options_.log->end_planes[k][ends[lane]], lines, sweep, lane);
+      if (lines) log_end(k, ends[lane], slack.bound(lane), sweep, lane, lines, true);
       domain.raise_end(k, ends[lane], slack.bound(lane));
     }
   };
@@ -194,21 +198,18 @@ void Engine<T>::sweep_ends(int k, std::span<const int> all, const SweepOptions<T
 }
 
 template <class T>
-void Engine<T>::log_ends(int k, std::span<const int> ends, bool mirrored, const Sweep<T>& sweep,
-                         std::shared_ptr<const SharedLines>& lines) {
-  if (!lines) lines = shared_lines(domain, k - 1, &sweep);
+void Engine<T>::log_end(int k, int end, double bound, const Sweep<T>& sweep, int lane,
+                        const std::shared_ptr<const SharedLines>& lines, bool counts_slack) {
   const LayerState<T>& state = domain.layers[k];
-  for (int side = 0; side <= static_cast<int>(mirrored); ++side) {
-    for (int lane = 0; lane < count_of(ends); ++lane) {
-      const int end = ends[lane] + side;
-      const T bound = below<T>(sweep.bound(lane, side == 1));
-      if (!(bound > (is_upper(end) ? -state.upper[neuron_of(end)] : state.lower[neuron_of(end)]))) continue;
-      Leaves& lemma = options_.log->ends[k][end];
-      if (lemma.size() != 1) lemma.assign(1, {});
-      lemma.front().bound = bound;
-      take_slopes(lemma.front(), lines, sweep, lane);
-    }
+  if (!(below<T>(bound) > (is_upper(end) ? -state.upper[neuron_of(end)] : state.lower[neuron_of(end)])))
+    return;
+  Leaves& lemma = options_.log->ends[k][end];
+  if (lemma.size() != 1) {
+    lemma.clear();
+    lemma.emplace_back();
   }
+  lemma.front().bound = bound;
+  take_slopes(lemma.front(), lines, sweep, lane, counts_slack);
 }
 
 // Only a factor, or a neuron that the interval step leaves curved, is worth a sweep. An interval step knows
@@ -382,10 +383,10 @@ void Engine<T>::bound_rows(const Rows& rows, std::span<const int> members, const
     bool is_plane = false;
     bool has_lines = false;
     std::shared_ptr<const SharedLines> lines;
-    const auto log = [&](DualPoint& dual, const Sweep<T>& sweep, int lane) {
+    const auto log = [&](DualPoint& dual, const Sweep<T>& sweep, int lane, bool counts_slack = false) {
       if (!has_lines) return void(dual = {});
-      if (!lines) lines = shared_lines(domain, last, &sweep);
-      take_slopes(dual, lines, sweep, lane);
+      if (!lines) lines = shared_lines(domain, last, options_.end_planes, &sweep);
+      take_slopes(dual, lines, sweep, lane, counts_slack);
     };
     const auto report = [&](const Sweep<T>& sweep) {
       bool reached = true;
@@ -420,8 +421,12 @@ void Engine<T>::bound_rows(const Rows& rows, std::span<const int> members, const
              {.bounds_only = steps == 0 && !is_plane && rounds == 0, .record = rounds > 0}, steps, report);
     if (rounds == 0) return;
     slack.compute(domain, *options_.end_planes, sweep, last, rounds);
-    for (int lane = 0; lane < count_of(block.members); ++lane)
-      bounds.lower[block.members[lane]] = std::max(bounds.lower[block.members[lane]], slack.bound(lane));
+    for (int lane = 0; lane < count_of(block.members); ++lane) {
+      const int row = block.members[lane];
+      if (options_.log != nullptr && slack.bound(lane) > std::max(bounds.lower[row], goal))
+        log(options_.log->rows[row], sweep, lane, true);
+      bounds.lower[row] = std::max(bounds.lower[row], slack.bound(lane));
+    }
   };
   parallel_for((count_of(members) + max_lanes() - 1) / max_lanes(), count_of(workspaces_), *control_,
                bound_block);

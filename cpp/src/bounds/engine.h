@@ -117,8 +117,8 @@ class Engine {
   int slack_rounds(const Method& method) const {
     return options_.end_planes != nullptr ? method.slack_rounds : 0;
   }
-  void log_ends(int k, std::span<const int> ends, bool mirrored, const Sweep<T>& sweep,
-                std::shared_ptr<const SharedLines>& lines);
+  void log_end(int k, int end, double bound, const Sweep<T>& sweep, int lane,
+               const std::shared_ptr<const SharedLines>& lines, bool counts_slack);
   int affordable_steps(int k, int steps, double per_sweep, double cap);
   bool curved_before(int k) const;
   template <class Report>

@@ -11,6 +11,8 @@ constexpr double kLeastRise = 0.3;
 constexpr double kSmallest = 0x1p-40;
 constexpr double kLargest = 0x1p40;
 constexpr std::int64_t kMostEntries = 1 << 25;
+// A checker shares the inputs out by the same rule, but may differ in a close call.
+constexpr double kShareForProof = 0.99;
 
 // The piece that is scale * end + intercept, where the end is z or -z.
 template <class T>
@@ -23,7 +25,8 @@ SlackPiece<T> piece_of(const EndPlanes::Plane& plane, double scale, double inter
 
 }  // namespace
 
-EndPlanes::EndPlanes(const Graph& graph, const Region& box) : planes_(graph.last() + 1) {
+EndPlanes::EndPlanes(const Graph& graph, const Region& box, bool for_proof)
+    : planes_(graph.last() + 1), for_proof_(for_proof) {
   for (int k = 1; k <= graph.last(); ++k) {
     if (graph.layer(k).activation->is_relu()) planes_[k].resize(offset(graph.layer(k).size(), 2));
   }
@@ -34,10 +37,21 @@ EndPlanes::EndPlanes(const Graph& graph, const Region& box) : planes_(graph.last
   }
 }
 
+void EndPlanes::clear() {
+  for (std::vector<Plane>& layer : planes_) std::ranges::fill(layer, Plane{});
+  entries_ = 0;
+}
+
+bool EndPlanes::covers(int k, int j, double slope) const {
+  return serves(k) && !plane(k, lower_end(j)).entries.empty() && !plane(k, upper_end(j)).entries.empty() &&
+         std::min(slope, 1 - slope) >= 0x1p-20;
+}
+
 template <class T>
-void EndPlanes::take(int k, int end, const Sweep<T>& sweep, int lane) {
+bool EndPlanes::take(int k, int end, const Sweep<T>& sweep, int lane) {
   const typename Sweep<T>::Trace& input = sweep.trace(0);
-  if (!(sweep.bound(lane) > -kInfinity) || entries_ > kMostEntries) return;
+  if (!serves(k) || !(sweep.bound(lane) > -kInfinity) || entries_ > kMostEntries) return false;
+  if (for_proof_ && planes_[k][end].least > -kInfinity) return false;
   const auto rise_at = [&](int n) {
     return input.coefficients[offset(input.slot[n], sweep.lanes()) + lane] *
            widths<double>()[input.neuron[n]];
@@ -62,6 +76,7 @@ void EndPlanes::take(int k, int end, const Sweep<T>& sweep, int lane) {
   }
   if (plane.entries.size() % 2 == 1) plane.entries.push_back({plane.entries.back().place, 0});
   entries_ += count_of(plane.entries);
+  return true;
 }
 
 template <class T>
@@ -81,11 +96,11 @@ void SlackBound<T>::compute(const Domain<T>& domain, const EndPlanes& planes, co
       const EndPlanes::Plane& over = planes.plane(k, upper_end(bent.neuron[n]));
       const Lines<T> lines = state.lines[bent.slot[n]];
       const double slope = lines.upper_slope;
-      if (curved < 0 || under.entries.empty() || over.entries.empty() || std::min(slope, 1 - slope) < 0x1p-20)
-        continue;
+      if (curved < 0 || !planes.covers(k, bent.neuron[n], slope)) continue;
+      // Part of the stored intercept has paid for the sweep's rounding.
+      const double intercept = lines.upper_intercept * (1 - 2 * domain.sum_gamma());
       places_[k][curved] = count_of(slacks_);
-      slacks_.push_back({{piece_of<T>(under, slope, lines.upper_intercept),
-                          piece_of<T>(over, 1 - slope, lines.upper_intercept)},
+      slacks_.push_back({{piece_of<T>(under, slope, intercept), piece_of<T>(over, 1 - slope, intercept)},
                          &sweep.trace(k).nu[offset(curved, lanes_)],
                          strides != nullptr ? strides + offset(curved, lanes_) : nullptr});
     }
@@ -118,13 +133,14 @@ void SlackBound<T>::compute(const Domain<T>& domain, const EndPlanes& planes, co
     for (int lane = 0; lane < lanes_; ++lane) totals[lane] += kept_[offset(n, lanes_) + lane];
   }
   for (int lane = 0; lane < lanes_; ++lane) {
-    const double gain = totals[lane] * (1 - error) - count * kTiny<T>;
+    const double gain =
+        totals[lane] * (1 - error) * (planes.for_proof() ? kShareForProof : 1) - count * kTiny<T>;
     bounds_[lane] = std::max(sweep.bound(lane), below<double>(step_down(sweep.bound(lane) + gain)));
   }
 }
 
-template void EndPlanes::take(int, int, const Sweep<float>&, int);
-template void EndPlanes::take(int, int, const Sweep<double>&, int);
+template bool EndPlanes::take(int, int, const Sweep<float>&, int);
+template bool EndPlanes::take(int, int, const Sweep<double>&, int);
 template class SlackBound<float>;
 template class SlackBound<double>;
 

@@ -26,13 +26,19 @@ class EndPlanes {
     std::vector<SlackEntry> entries;
   };
 
-  EndPlanes(const Graph& graph, const Region& box);
+  // For a proof an end keeps its first plane, and each gain leaves room for a checker's own rounding.
+  EndPlanes(const Graph& graph, const Region& box, bool for_proof);
+  void clear();
 
   // From a sweep that kept its input's coefficients. Threads may take different ends at once.
+  // Returns whether it took the plane.
   template <class T>
-  void take(int k, int end, const Sweep<T>& sweep, int lane);
+  bool take(int k, int end, const Sweep<T>& sweep, int lane);
 
   bool serves(int k) const { return !planes_[k].empty(); }
+  bool for_proof() const { return for_proof_; }
+  // Whether a curved neuron's slack counts, given its upper line's slope.
+  bool covers(int k, int j, double slope) const;
   const Plane& plane(int k, int end) const { return planes_[k][end]; }
   // The box's, rounded down.
   template <class T>
@@ -44,6 +50,7 @@ class EndPlanes {
   std::vector<std::vector<Plane>> planes_;
   std::tuple<std::vector<float>, std::vector<double>> widths_;
   std::atomic<std::int64_t> entries_ = 0;
+  bool for_proof_;
 };
 
 // One thread's memory for it.

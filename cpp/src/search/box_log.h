@@ -17,7 +17,7 @@ std::string take_steps(BoxProof& root);
 class BoxLog {
  public:
   explicit BoxLog(SearchState& search)
-      : search_(search), duals_(search.new_log()), writer_(search.problem.names) {}
+      : search_(search), duals_(search.new_log(false)), writer_(search.problem.names) {}
 
   DualLog* duals() const { return duals_.get(); }
   void begin(BoxProof* proof);

@@ -110,7 +110,7 @@ void Brancher<T>::optimise(int steps, double first_rate, double last_rate) {
     sweep_nodes();
     bool open = false;
     for (int lane = 0; lane < count_of(nodes_); ++lane) {
-      raise(lane, sweep_.bound(lane));
+      raise(lane, sweep_.bound(lane), false);
       open |= nodes_[lane].bound <= goal_;
     }
     if (!open) return;
@@ -129,28 +129,28 @@ void Brancher<T>::keep_slack() {
   for (int lane = 0; lane < count_of(nodes_); ++lane) {
     const double gap = goal_ - sweep_.bound(lane);
     closed += gap > 0 ? std::min((slack_.bound(lane) - sweep_.bound(lane)) / gap, 1.0) : tuning::kLeastSlack;
-    raise(lane, slack_.bound(lane));
+    raise(lane, slack_.bound(lane), true);
   }
   slack_pause_ = closed >= tuning::kLeastSlack * count_of(nodes_) ? 0 : tuning::kBlocksWithoutSlack;
 }
 
 // The mix may fall short of 1 by a few of its quanta, which matters only to a negative bound.
 template <class T>
-void Brancher<T>::raise(int lane, double bound) {
+void Brancher<T>::raise(int lane, double bound, bool counts_slack) {
   Subdomain<T>& node = nodes_[lane];
   bound -= (node.mix.size() > 1 ? count_of(node.mix) * 0x1p-18 : 0) * std::abs(bound);
-  if (node.tree != nullptr) log(lane, bound);
+  if (node.tree != nullptr) log(lane, bound, counts_slack);
   node.bound = std::max(node.bound, bound);
 }
 
 // Any domain may become a leaf of an end's lemma, but of a clause's only one that closes.
 template <class T>
-void Brancher<T>::log(int lane, double bound) {
+void Brancher<T>::log(int lane, double bound, bool counts_slack) {
   const Subdomain<T>& node = nodes_[lane];
   if (!(layer_ > 0 ? bound > node.bound : bound > goal_ && node.bound <= goal_)) return;
   DualPoint& dual = node.tree->dual;
   dual.bound = bound;
-  take_slopes(dual, lines_, sweep_, lane);
+  take_slopes(dual, lines_, sweep_, lane, counts_slack);
   dual.multipliers.clear();
   for (const auto& [split, entry] : node.branches) {
     const T value = duals_.lines()[split.layer].multiplier[offset(split.curved, sweep_.lanes()) + lane];

@@ -58,8 +58,8 @@ class Brancher {
   void sweep_nodes();
   void optimise(int steps, double first_rate, double last_rate);
   void keep_slack();
-  void raise(int lane, double bound);
-  void log(int lane, double bound);
+  void raise(int lane, double bound, bool counts_slack);
+  void log(int lane, double bound, bool counts_slack);
   void remix(double rate);
   void rank_candidates();
   Range range_of(const Subdomain<T>& node, int layer, int curved) const;

@@ -14,7 +14,8 @@ NeuronSplits<T>::NeuronSplits(SearchState& search, const Domain<T>& root, std::s
     if (search.writes_proof()) node.tree = &trees_[index];
     frontier_.push(std::move(node));
   }
-  const auto lines = search.writes_proof() ? shared_lines(root, root.graph().last()) : nullptr;
+  const auto lines =
+      search.writes_proof() ? shared_lines(root, root.graph().last(), search.end_planes.get()) : nullptr;
   for (int thread = 0; thread < search.options.threads; ++thread)
     workers_.push_back({{search, root, tuning::kNeuronSplits, 0, lines}, {search, thread}});
 }

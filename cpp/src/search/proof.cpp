@@ -11,7 +11,8 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-enum Slopes : std::uint8_t { kZero, kShared, kOwn };
+enum Mode : std::uint8_t { kZero, kShared, kOwn, kWithSlack = 4 };
+enum Use : std::uint8_t { kHasLines = 1, kHasSlack = 2 };
 
 void collect(SplitTree& tree, double level, std::vector<DualPoint::Phase>& path, Leaves& leaves) {
   if (tree.dual.bound >= level) {
@@ -35,9 +36,15 @@ const SharedLines* lines_of(std::span<const DualPoint> leaves) {
 
 bool are_equal(const SharedLines* a, const SharedLines* b) {
   const auto key = [](const SharedLines::Entry& entry) {
-    return std::tie(entry.neuron.layer, entry.neuron.index, entry.upper_slope, entry.lower_slope);
+    return std::tie(entry.neuron.layer, entry.neuron.index, entry.upper_slope, entry.lower_slope,
+                    entry.has_slack);
   };
   return a != nullptr && b != nullptr && std::ranges::equal(a->entries, b->entries, {}, key, key);
+}
+
+bool counts_slack(std::span<const Claim> claims) {
+  return std::ranges::any_of(
+      claims, [](const Claim& claim) { return std::ranges::any_of(claim.leaves, &DualPoint::counts_slack); });
 }
 
 bool shows_dead(const Leaves& upper) {
@@ -59,41 +66,63 @@ double bytes_of(const DualPoint& dual) {
 }
 
 ProofWriter::ProofWriter(const NeuronNames& names) : names_(names) {
-  for (const std::vector<int>& layer : names) has_lines_.emplace_back(layer.size());
+  for (const std::vector<int>& layer : names) uses_.emplace_back(layer.size());
 }
 
 std::string ProofWriter::take() { return out_.substr(0, std::exchange(size_, 0)); }
 
+void ProofWriter::mark_uses(const SharedLines* lines, bool with_slack) {
+  if (lines == nullptr) return;
+  for (const SharedLines::Entry& entry : lines->entries)
+    uses_[entry.neuron.layer][entry.neuron.index] |=
+        kHasLines | (with_slack && entry.has_slack ? kHasSlack : 0);
+}
+
+void ProofWriter::mark_uses(std::span<const Group> groups) {
+  for (const Group& group : groups) mark_uses(group.lines, counts_slack(group.claims));
+}
+
 // Only later layers use a lemma, so those are chosen first. Of a dead neuron, nothing needs the lower end
 // unless it has lines there.
-void ProofWriter::lemmas(const DualLog& log, std::span<const Claim> later) {
-  std::vector<std::vector<Group>> layers(log.ends.size());
-  for (std::vector<std::uint8_t>& marks : has_lines_) std::ranges::fill(marks, 0);
-  const auto mark = [&](const std::vector<Group>& groups) {
-    for (const Group& group : groups) {
-      if (group.lines == nullptr) continue;
-      for (const SharedLines::Entry& entry : group.lines->entries)
-        has_lines_[entry.neuron.layer][entry.neuron.index] = 1;
-    }
-  };
-  mark(grouped(later));
-  std::vector<Claim>& claims = claims_;
-  for (int k = count_of(layers) - 1; k > 0; --k) {
-    claims.clear();
+void ProofWriter::lemmas(const DualLog& log, std::span<const Claim> later, const SharedLines* lines) {
+  std::vector<std::vector<Group>> ends(log.ends.size());
+  std::vector<std::vector<Group>> planes(log.ends.size());
+  for (std::vector<std::uint8_t>& uses : uses_) std::ranges::fill(uses, 0);
+  mark_uses(grouped(later));
+  mark_uses(lines, true);
+  for (int k = count_of(ends) - 1; k > 0; --k) {
+    const auto target = [&](int end) {
+      return 2 * names_[k][neuron_of(end)] + static_cast<int>(is_upper(end));
+    };
+    claims_.clear();
     for (int end = 0; end < count_of(log.ends[k]); ++end) {
       const int j = neuron_of(end);
       if (log.ends[k][end].empty()) continue;
-      if (!is_upper(end) && has_lines_[k][j] == 0 && shows_dead(log.ends[k][upper_end(j)])) continue;
-      claims.push_back({lower_end(names_[k][j]) + static_cast<int>(is_upper(end)), log.ends[k][end]});
+      if (!is_upper(end) && uses_[k][j] == 0 && shows_dead(log.ends[k][upper_end(j)])) continue;
+      claims_.push_back({target(end), log.ends[k][end]});
     }
-    mark(layers[k] = grouped(claims));
+    mark_uses(ends[k] = grouped(claims_));
+    claims_.clear();
+    for (int end = 0; end < count_of(log.end_planes[k]); ++end) {
+      if ((uses_[k][neuron_of(end)] & kHasSlack) != 0)
+        claims_.push_back({target(end), {&log.end_planes[k][end], 1}});
+    }
+    mark_uses(planes[k] = grouped(claims_));
   }
-  for (const std::vector<Group>& groups : layers) {
-    for (const Group& group : groups) {
+  for (int k = 1; k < count_of(ends); ++k) {
+    for (const Group& group : ends[k]) {
       put('N');
       duals(group);
     }
+    if (planes[k].empty()) continue;
+    put('P');
+    blocks(planes[k]);
   }
+}
+
+void ProofWriter::blocks(std::span<const Group> groups) {
+  put<std::uint32_t>(groups.size());
+  for (const Group& group : groups) duals(group);
 }
 
 void ProofWriter::refute(std::span<const Claim> clauses) {
@@ -104,10 +133,8 @@ void ProofWriter::refute(std::span<const Claim> clauses) {
 }
 
 void ProofWriter::clip(std::span<const Claim> planes, std::span<const Clipping> clippings) {
-  const std::vector<Group> groups = grouped(planes);
   put('C');
-  put<std::uint32_t>(groups.size());
-  for (const Group& group : groups) duals(group);
+  blocks(grouped(planes));
   const auto each = [&](auto action) { return [&, action] { std::ranges::for_each(clippings, action); }; };
   array<std::uint32_t>(each([&](const Clipping& one) { put<std::uint32_t>(one.clause); }));
   array<std::uint8_t>(each([&](const Clipping& one) { put<std::uint8_t>(one.closes ? 1 : 0); }));
@@ -171,7 +198,8 @@ void ProofWriter::duals(const Group& group) {
     for (const Claim& claim : group.claims) put<std::uint32_t>(claim.target);
   });
   array<std::uint8_t>(each_leaf([&](const DualPoint& leaf) {
-    put(!leaf.lines ? kZero : leaf.lower_slopes.empty() ? kShared : kOwn);
+    const Mode slopes = leaf.lower_slopes.empty() ? kShared : kOwn;
+    put<std::uint8_t>((leaf.lines ? slopes : kZero) | (leaf.counts_slack ? kWithSlack : 0));
   }));
   array<std::uint8_t>(each_leaf(
       [&](const DualPoint& leaf) { std::ranges::copy(leaf.lower_slopes, room(leaf.lower_slopes.size())); }));
@@ -188,6 +216,10 @@ void ProofWriter::duals(const Group& group) {
   }));
   array<double>(each_leaf([&](const DualPoint& leaf) {
     for (const double weight : leaf.weights) put(weight);
+  }));
+  const bool with_slack = counts_slack(group.claims);
+  array<std::uint8_t>(each_line([&](const Entry& entry) {
+    if (with_slack) put<std::uint8_t>(entry.has_slack ? 1 : 0);
   }));
 }
 

@@ -42,8 +42,9 @@ class ProofWriter {
  public:
   explicit ProofWriter(const NeuronNames& names);
 
-  // `later` are the claims that will rest on these lemmas, where their lines may be older.
-  void lemmas(const DualLog& log, std::span<const Claim> later = {});
+  // `later` are the claims that will rest on these lemmas, where their lines may be older, and `lines` those
+  // of any others.
+  void lemmas(const DualLog& log, std::span<const Claim> later = {}, const SharedLines* lines = nullptr);
   void refute(std::span<const Claim> clauses);
   void clip(std::span<const Claim> planes, std::span<const Clipping> clippings);
   void split(int input, double value);
@@ -58,6 +59,9 @@ class ProofWriter {
   };
 
   static std::vector<Group> grouped(std::span<const Claim> claims);
+  void mark_uses(const SharedLines* lines, bool with_slack);
+  void mark_uses(std::span<const Group> groups);
+  void blocks(std::span<const Group> groups);
   void duals(const Group& group);
   std::uint32_t name(Neuron neuron) const { return names_[neuron.layer][neuron.index]; }
   char* room(std::size_t bytes);
@@ -68,8 +72,8 @@ class ProofWriter {
 
   const NeuronNames& names_;
   std::string out_;
-  std::size_t size_ = 0;  // of the part of it that is written
-  std::vector<std::vector<std::uint8_t>> has_lines_;
+  std::size_t size_ = 0;                         // of the part of it that is written
+  std::vector<std::vector<std::uint8_t>> uses_;  // by layer and neuron
   std::vector<Claim> claims_;
 };
 

@@ -54,13 +54,14 @@ class Schedule {
       : search_(search),
         problem_(search.problem),
         free_(problem_.region.is_box() ? count_of(free_inputs(problem_.region)) : kSomeInputs + 1),
-        log_(search.new_log()),
+        log_(search.new_log(true)),
         engine_(
             problem_.graph, problem_.graph.weights<T>(), search.control,
             {.threads = search.options.threads, .log = log_.get(), .end_planes = search.end_planes.get()}),
         falsifier_(search, -1),
         open_(problem_.clauses.size()) {
     std::iota(open_.begin(), open_.end(), 0);
+    if (search.end_planes) search.end_planes->clear();
     engine_.domain.region = problem_.region;
     engine_.domain.start();
     engine_.deadline = search.deadline;
@@ -96,7 +97,9 @@ class Schedule {
     std::vector<Claim> claims;
     for (const auto& [clause, dual] : closed_duals_) claims.push_back({clause, {&dual, 1}});
     ProofWriter writer(problem_.names);
-    if (!claims.empty() || splits_need_root_) writer.lemmas(*log_, claims);
+    const auto lines = shared_lines(engine_.domain, problem_.graph.last(), search_.end_planes.get());
+    if (!claims.empty() || splits_need_root_)
+      writer.lemmas(*log_, claims, splits_need_root_ ? lines.get() : nullptr);
     writer.refute(claims);
     if (steps_of_splits_.empty()) writer.end();
     return writer.take() + steps_of_splits_;

@@ -39,13 +39,14 @@ SearchState::SearchState(const Problem& given, const SearchOptions& given_option
       options(given_options),
       control(given_control),
       deadline(given_options.seconds),
-      end_planes(given.region.is_box() && !writes_proof()
-                     ? std::make_unique<EndPlanes>(given.graph, given.region)
+      end_planes(given.region.is_box()
+                     ? std::make_unique<EndPlanes>(given.graph, given.region, writes_proof())
                      : nullptr),
       goal_(given.tolerance ? std::numeric_limits<double>::max() : 0) {}
 
-std::unique_ptr<DualLog> SearchState::new_log() const {
-  return writes_proof() ? std::make_unique<DualLog>(problem.graph, problem.rows.count()) : nullptr;
+std::unique_ptr<DualLog> SearchState::new_log(bool with_end_planes) const {
+  return writes_proof() ? std::make_unique<DualLog>(problem.graph, problem.rows.count(), with_end_planes)
+                        : nullptr;
 }
 
 DualPoint SearchState::closing_dual(const DualLog& log, int clause, int row) const {

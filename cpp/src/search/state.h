@@ -58,7 +58,7 @@ class SearchState {
 
   bool writes_proof() const { return !problem.names.empty(); }
   // Null unless it does.
-  std::unique_ptr<DualLog> new_log() const;
+  std::unique_ptr<DualLog> new_log(bool with_end_planes) const;
   // The dual point of a row that closes a clause, as one of the clause.
   DualPoint closing_dual(const DualLog& log, int clause, int row) const;
   // Counts what is kept for the proof.
@@ -69,7 +69,7 @@ class SearchState {
   Control& control;
   const Deadline deadline;
   std::atomic<std::int64_t> domains = 0;
-  // Null for a ball, and for a proof, which has no step for slack.
+  // Null for a ball.
   const std::unique_ptr<EndPlanes> end_planes;
 
  private:

@@ -84,7 +84,7 @@ void tighten_by_branching(SearchState& state, Engine<T>& engine, double seconds,
     const double per_neuron = end_of_all.remaining() * threads / share;
     std::vector<Brancher<T>> branchers;
     branchers.reserve(threads);
-    const auto lines = log != nullptr ? shared_lines(domain, k - 1) : nullptr;
+    const auto lines = log != nullptr ? shared_lines(domain, k - 1, state.end_planes.get()) : nullptr;
     while (count_of(branchers) < threads)
       branchers.emplace_back(state, domain, tuning::kTightening, k, lines);
     const int group = std::min(branchers.front().batch() / 2, (count + threads - 1) / threads);

@@ -3,12 +3,14 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import slack
+from .base import Invalid
 from .cases import Case
-from .fixed import Array, Fixed, column_sums, common_exponent, fixed, integers, least, total
+from .fixed import Array, Fixed, column_sums, common_exponent, fixed, integers, joined, least, total
 from .layers import Term
 from .records import LOWER_BITS, OWN, UPPER_BITS, ZERO, Duals, members, starts
 
@@ -36,6 +38,7 @@ class Bounds:
         self.case, self.bits, self.spend = case, bits, spend
         self.z = {0: fixed(case.box, bits)}
         self.x, self.bias = dict(self.z), dict[int, Fixed]()
+        self.planes: dict[int, slack.Planes] = {}
         self.empty, self._fresh = False, 0  # layers after that one lack their interval step
 
     def copy(self) -> "Bounds":
@@ -53,7 +56,7 @@ class Bounds:
         self.empty |= bool((z.ints[0] > -z.ints[1]).any())
         relu = np.stack([np.maximum(z.ints[0], 0), np.minimum(z.ints[1], 0)])
         self.x[k] = Fixed(relu, z.exponent) if self.case.layers[k].is_relu else z
-        self._fresh = min(self._fresh, k)
+        self._fresh, self.planes = min(self._fresh, k), self.planes if k else {}
 
     def _step_intervals(self, top: int) -> None:
         """The bias becomes an interval, which takes in what rounding the weights has changed."""
@@ -84,19 +87,27 @@ class Bounds:
         seed[places, lanes] = values.ints
         return distinct, Fixed(seed, values.exponent)
 
-    def _least(self, constant: Fixed, inputs: Array, nu: Fixed) -> Fixed:
-        return total([constant, least(nu, self.x[0], inputs)], 2 * self.bits)
-
-    def take_lemmas(self, duals: Duals) -> None:
-        """Each claim raises an end of a neuron, all of one layer, to the least bound of its leaves."""
+    def _from_ends(self, duals: Duals) -> Iterator[tuple[Array, "Sweep"]]:
+        """Sweeps from ends of neurons, which are all of one layer, and those ends within it."""
         layers, neurons = self.case.neurons[:, duals.leaf_targets // 2]
-        k, ends, found = int(layers[0]), 2 * neurons + duals.leaf_targets % 2, []
-        for leaves, sweep in self._sweeps(duals, np.arange(duals.count), k):
-            signs = Fixed((1 - 2 * (ends[leaves] % 2)).astype(integers(self.bits)), 0)
-            found.append(self._least(*sweep.run(k, *self._seed(neurons[leaves], leaves - leaves[0], signs))))
-        exponent, firsts = common_exponent(found, 2 * self.bits), duals.leaf_starts[:-1]
-        bounds = np.minimum.reduceat(np.concatenate([part.at(exponent) for part in found]), firsts)
-        self._narrow(k, Fixed(bounds, exponent), ends[firsts])
+        for leaves, sweep in self._sweeps(duals, np.arange(duals.count), layers[0]):
+            sides = duals.leaf_targets[leaves] % 2
+            signs = Fixed((1 - 2 * sides).astype(integers(self.bits)), 0)
+            yield (
+                2 * neurons[leaves] + sides,
+                sweep.run(layers[0], *self._seed(neurons[leaves], leaves - leaves[0], signs)),
+            )
+
+    def take_lemmas(self, k: int, duals: Duals) -> None:
+        """Each claim raises an end to the least bound of its leaves."""
+        ends, found = zip(*((ends, sweep.bound()) for ends, sweep in self._from_ends(duals)), strict=True)
+        (ints, exponent), firsts = joined(found, 2 * self.bits), duals.leaf_starts[:-1]
+        self._narrow(k, Fixed(np.minimum.reduceat(ints, firsts), exponent), np.concatenate(ends)[firsts])
+
+    def take_planes(self, k: int, groups: Sequence[Duals]) -> None:
+        sweeps = (pair for duals in groups for pair in self._from_ends(duals))
+        found = [(ends, s.least(), *slack.by_place(s.inputs, s.nu, self.x[0], False)) for ends, s in sweeps]
+        self.planes = self.planes | {k: slack.planes_of(found, self.case.layers[0].size, self.bits)}
 
     def unrefuted(self, duals: Duals, leaves: Array) -> Array:
         """The leaves on which the weighted sum of the clause's rows is not shown to be positive."""
@@ -106,7 +117,7 @@ class Bounds:
             rows, lanes = members(case.clause_starts, duals.leaf_targets[some])
             weights = fixed(duals.weights[members(firsts, some)[0]], self.bits)
             seed = self._seed(case.clause_rows[rows], lanes, weights)
-            failed.append(some[~(self._least(*sweep.run(case.top, *seed)).ints > 0)])
+            failed.append(some[~(sweep.run(case.top, *seed).bound().ints > 0)])
         return np.concatenate(failed)
 
     def halve(self, end: int, value: Array) -> None:
@@ -135,7 +146,8 @@ class Bounds:
         for duals in groups:
             for leaves, sweep in self._sweeps(duals, np.arange(duals.count), case.top):
                 rows, ones = duals.targets[leaves], Fixed(np.ones(len(leaves), integers(self.bits)), 0)
-                found.append((rows, *sweep.run(case.top, *self._seed(rows, leaves - leaves[0], ones))))
+                sweep.run(case.top, *self._seed(rows, leaves - leaves[0], ones))
+                found.append((rows, sweep.constant, sweep.inputs, sweep.nu))
         exponent = min(nu.exponent for *_, nu in found)
         planes = np.zeros((case.layers[-1].size, case.box.shape[1] + 1), object)
         for rows, constant, inputs, nu in found:
@@ -162,10 +174,11 @@ class Sweep:
         named = duals.listed, duals.paths[splits] // 2, duals.multiplied[multipliers]
         self.named = [bounds.case.neurons[:, names] for names in named]
         self.everything = np.concatenate(self.named, axis=1)
-        self.flat = duals.modes[leaves] == ZERO
+        self.flat, self.with_slack = duals.modes[leaves] == ZERO, duals.with_slack[leaves] > 0
+        self.pieces: list[tuple[Any, Fixed, Fixed]] = []
 
-    def run(self, top: int, rows: Array, weights: Fixed) -> tuple[Fixed, Array, Fixed]:
-        """Returns (d, inputs, nu), such that weights . z[rows] >= d + nu . x[inputs] in the layer `top`."""
+    def run(self, top: int, rows: Array, weights: Fixed) -> "Sweep":
+        """Finds the planes weights . z[rows] >= constant + nu . x[inputs], for the layer `top`."""
         bounds, layers = self.bounds, self.bounds.case.layers
         incoming: dict[int, list[Partial]] = defaultdict(list)
         constants = []
@@ -178,7 +191,19 @@ class Sweep:
                 constants.append(least(weights, bounds.bias[k], rows))
                 for term in layers[k].terms:
                     incoming[term.source].append(self._pull_back(term, rows, weights))
-        return total(constants, 2 * self.bits), rows, weights
+        self.constant, self.inputs, self.nu = total(constants, 2 * self.bits), rows, weights
+        return self
+
+    def least(self) -> Fixed:
+        return total([self.constant, least(self.nu, self.bounds.x[0], self.inputs)], 2 * self.bits)
+
+    def bound(self) -> Fixed:
+        if not self.pieces:
+            return self.least()
+        ints, exponent = slack.kept(
+            self.pieces, *slack.by_place(self.inputs, self.nu, self.bounds.x[0], True)
+        )
+        return total([self.least(), Fixed(ints.astype(integers(self.bits)), exponent)], 2 * self.bits)
 
     def _special(self, k: int) -> Array:
         """Whether the proof says anything about a neuron. One more place stands for the neuron -1."""
@@ -254,7 +279,25 @@ class Sweep:
         weights.ints[bent] = lambdas
         gaps = np.minimum(*(nu * np.maximum(ends, 0) - lambdas * ends for ends in (lower, upper)))
         np.minimum(gaps, 0, out=gaps, where=(lower < 0) & (upper > 0))
+        if self.with_slack.any() and len(at := at_line[duals.has_slack[listed]]):
+            counts = (nu < lambdas) & (lambdas < 0) & self.with_slack
+            counts[at_split, self.split_lanes[split]] = False
+            scales = np.stack([-lambdas, lambdas - nu], axis=1)[at] * counts[at, None]
+            floors = Fixed((-gaps * counts)[at].repeat(2, axis=0), weights.exponent + z.exponent)
+            self._add_pieces(k, neurons[at], Fixed(scales.reshape(-1, lanes), weights.exponent), floors)
         return column_sums(gaps, weights.exponent + z.exponent)
+
+    def _add_pieces(self, k: int, neurons: Array, scales: Fixed, floors: Fixed) -> None:
+        """Where nu < 0, nu relu(z) - lambda z is the lesser of -lambda z and (lambda - nu) (-z)."""
+        planes, ends = self.bounds.planes.get(k), (2 * neurons[:, None] + [0, 1]).ravel()
+        rows = np.full(2 * self.bounds.case.layers[k].size, -1)
+        if planes is not None:
+            rows[planes.ends] = np.arange(len(planes.ends))
+        if planes is None or (rows := rows[ends]).min() < 0:
+            raise Invalid("a neuron has slack, but no planes")
+        lowest = Fixed(scales.ints * planes.least.ints[rows, None], scales.exponent + planes.least.exponent)
+        scales = Fixed(scales.ints, scales.exponent + planes.exponent)
+        self.pieces.append((planes.rises[rows], scales, total([floors, lowest], 2 * self.bits)))
 
 
 def _clipped(box: Array, planes: Iterator[Array]) -> Array | None:

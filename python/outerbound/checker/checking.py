@@ -67,9 +67,10 @@ class _Walk:
         expect(self.fine_work >= 0, "a bound is not above zero, as far as the checker can resolve it")
 
     def run(self) -> None:
-        steps = {b"N": self._lemmas, b"R": self._refute, b"C": self._clip, b"S": self._split, b"E": self._end}
+        methods = self._lemmas, self._planes, self._refute, self._clip, self._split, self._end
+        steps = dict(zip(b"NPRCSE", methods, strict=True))
         while self.path:
-            kind = self.reader.take(1)
+            (kind,) = self.reader.take(1)
             expect(kind in steps, "a step is of no known kind")
             steps[kind](self.path[-1])
 
@@ -88,11 +89,24 @@ class _Walk:
                 box.pending.pop(0)(bounds)
         return bounds
 
+    def _groups(self, targets: int) -> list[Duals]:
+        groups = [self._duals(targets) for _ in range(self.reader.count())]
+        expect(groups and not any(len(duals.paths) for duals in groups), "planes are missing, or have splits")
+        return groups
+
+    def _on_layer(self, box: _Box, groups: list[Duals], step: Callable[..., None]) -> None:
+        layers = self.case.neurons[0, np.concatenate([duals.targets for duals in groups]) // 2]
+        expect(np.ptp(layers) == 0, "a step is about several tensors")
+        if box.open and not box.quick.empty:
+            self._take(partial(step, k=int(layers[0])))
+
     def _lemmas(self, box: _Box) -> None:
         duals = self._duals(2 * self.case.neurons.shape[1])
-        expect(np.ptp(self.case.neurons[0, duals.targets // 2]) == 0, "a step has lemmas of several tensors")
-        if box.open and not box.quick.empty:
-            self._take(partial(Bounds.take_lemmas, duals=duals))
+        self._on_layer(box, [duals], partial(Bounds.take_lemmas, duals=duals))
+
+    def _planes(self, box: _Box) -> None:
+        groups = self._groups(2 * self.case.neurons.shape[1])
+        self._on_layer(box, groups, partial(Bounds.take_planes, groups=groups))
 
     def _refute(self, box: _Box) -> None:
         duals = self._duals(len(self.case.clauses))
@@ -106,8 +120,7 @@ class _Walk:
 
     def _clip(self, box: _Box) -> None:
         reader, case = self.reader, self.case
-        groups = [self._duals(case.layers[-1].size) for _ in range(reader.count())]
-        expect(groups and not any(len(duals.paths) for duals in groups), "a clip needs planes without splits")
+        groups = self._groups(case.layers[-1].size)
         clauses = reader.array("u4", below=len(case.clauses))
         closes, counts = reader.array("u1", len(clauses), 2), reader.array("u4", len(clauses))
         lengths = np.diff(case.clause_starts)[clauses]

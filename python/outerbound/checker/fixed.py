@@ -63,6 +63,11 @@ def total(parts: Sequence[Fixed], bits: int) -> Fixed:
     return Fixed(sum((part.at(exponent) for part in parts[1:]), parts[0].at(exponent)), exponent)
 
 
+def joined(parts: Sequence[Fixed], bits: int) -> Fixed:
+    exponent = max(part.size() for part in parts) - bits
+    return Fixed(np.concatenate([part.at(exponent) for part in parts]), exponent)
+
+
 def column_sums(products: Array, exponent: int) -> Fixed:
     shift = len(products).bit_length()
     return Fixed((products >> shift).sum(axis=0), exponent + shift)

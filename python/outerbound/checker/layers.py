@@ -57,9 +57,10 @@ def weighted(taps: View, weights: Array) -> tuple[Term, tuple[int, ...]]:
     return Term(taps.layer, columns, weights.reshape(-1, length), picks.ravel()), tuple(shape)
 
 
-def check_size(*shape: int) -> None:
+def check_size(*shape: int) -> tuple[int, ...]:
     if not 0 < prod(map(int, shape)) <= MOST_ENTRIES:
         raise BadInput(f"an array of shape {shape} is empty or past the limit of {MOST_ENTRIES:,} entries")
+    return shape
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
 from math import isqrt, prod
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from . import kinks, windows
+from . import kinks, moves, windows
 from .base import BadInput, content_of
 from .fixed import Array, exact
 from .layers import MOST_ENTRIES, Layer, Term, View, check_size, weighted
@@ -25,13 +26,8 @@ _ROOT_BITS = 400
 _MOST_MERGED = 4
 _ONE = np.ones(1)
 
-# These only move the entries of their first input, or Concat of all.
-_MOVES = ("Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape")
-_OTHER_MOVES = ("Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Neg": np.negative}
 _AVERAGES = ("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
-# Without floats these are exact, and exporters compute shapes with them.
-_INTEGRAL = (*_ARITHMETIC, "Cast", "ConstantOfShape", "Equal", "Mod", "Range", "ReduceProd", "Where")
 
 
 def read_model(path: Path) -> "Network":
@@ -125,16 +121,20 @@ class Network:
     def _apply(self, node: onnx.NodeProto, operator: str, inputs: list[Any], given: Any) -> list[Any]:
         if operator == "Constant":
             ((kind, value),) = given.items()
-            return [_array(value) if kind == "value" else np.array(value)]
+            return [_array(value if kind == "value" else numpy_helper.from_array(np.array(value)))]
         if operator == "Shape":
             return [np.array(inputs[0].shape[given.get("start") : given.get("end")], np.int64)]
-        if operator in _MOVES + _OTHER_MOVES:
-            return self._move(node, inputs, given)
-        if operator in _INTEGRAL and all(not isinstance(v, View) and v.dtype.kind in "iub" for v in inputs):
-            return [v.astype(np.float64) if v.dtype.kind == "f" else v for v in self._reference(node, inputs)]
+        if operator == "ConstantOfShape":
+            return [np.full(check_size(*inputs[0]), _array(given["value"])[0] if given else 0.0)]
+        if operator in ("Identity", "Dropout") and not any(v is not None and v.any() for v in inputs[2:]):
+            return inputs[:1]
+        if operator in moves.OPERATORS:
+            named = zip(moves.OPERATORS[operator].split(), inputs[1:], strict=False)
+            given |= {name: _constant(value) for name, value in named if value is not None}
+            move = partial(moves.move, operator, given, len(node.output))
+            return self._moved(move, inputs if operator == "Concat" else inputs[:1], given.get("value", 0))
         if operator in _ARITHMETIC and not any(isinstance(value, View) for value in inputs):
-            check_size(*np.broadcast_shapes(*(value.shape for value in inputs)))
-            return [np.asarray(_ARITHMETIC[operator](*map(exact, inputs)), object)]
+            return [_folded(_ARITHMETIC[operator], *inputs)]
         if operator == "Cast":
             return [_cast(inputs[0], helper.tensor_dtype_to_np_dtype(given["to"]))]
         if operator == "BatchNormalization" and (node.output[1:] or given.get("training_mode")):
@@ -151,7 +151,7 @@ class Network:
         if operator in ("Add", "Sum"):
             return self._sum(inputs)
         if operator in ("Sub", "Neg"):
-            return self._sum([*inputs[:-1], self._scaled(inputs[-1], -1)])
+            return self._sum([*inputs[:-1], self._scaled(inputs[-1], -1.0)])
         if operator in ("Mul", "Div"):
             x, b = (b, x) if operator == "Mul" and isinstance(b, View) else (x, b)
             return self._scaled(x, _constant(b) if operator == "Mul" else 1 / exact(_constant(b)))
@@ -161,9 +161,6 @@ class Network:
             x, b = (_view(v, np.transpose) if given.get(f"trans{n}") else v for v, n in ((x, "A"), (b, "B")))
             shift = [] if c is None else [self._scaled(c, given.get("beta", 1))]
             return self._sum([self._scaled(self._product(x, b), given.get("alpha", 1)), *shift])
-        if operator == "ai.onnx.ml.Scaler":
-            shifted = self._sum([x, -np.array(given.get("offset", 0.0))])
-            return self._sum([self._scaled(shifted, np.array(given.get("scale", 1.0)))])
         if operator == "BatchNormalization" and given.get("spatial", 1):
             gain, shift, mean, variance = (_by_channel(value, x) for value in inputs[1:])
             variance = exact(variance) + Fraction(float(np.float32(given.get("epsilon", 1e-5))))
@@ -182,34 +179,6 @@ class Network:
             counts = (places >= (windows.PADDING if given.get("count_include_pad") else 0)).sum(axis=-1)
         return self._weigh(taps, np.asarray(1 / exact(counts.astype(object)))[..., None])
 
-    def _move(self, node: onnx.NodeProto, inputs: list[Any], given: dict[str, Any]) -> list[Value]:
-        operator, x = node.op_type, inputs[0]
-        if operator in ("Identity", "Dropout"):
-            if any(_constant(training).any() for training in inputs[2:] if training is not None):
-                raise BadInput("it is in training mode")
-            return [x]
-        if operator == "Flatten":
-            return [_view(x, lambda a: a.reshape(prod(a.shape[: given.get("axis", 1)]), -1))]
-        if operator == "Reshape":
-            shape = [length or x.shape[axis] for axis, length in enumerate(_constant(inputs[1]))]
-            return [_view(x, lambda a: a.reshape(shape))]
-        if operator == "Transpose":
-            return [_view(x, lambda a: a.transpose(given.get("perm")))]
-        if operator == "Gather":
-            check_size(prod(x.shape) // x.shape[given.get("axis", 0)], _constant(inputs[1]).size)
-            return [_view(x, lambda a: a.take(inputs[1], given.get("axis", 0)))]
-        count = len(inputs) if operator == "Concat" else 1
-        rest, padding = [value if value is None else _constant(value) for value in inputs[count:]], 0
-        if operator == "Slice" and len(rest) == 4:  # The reference does not clamp a start as ONNX says.
-            rest[0] = np.maximum(
-                rest[0], -np.array(x.shape)[slice(len(rest[0])) if rest[2] is None else rest[2]]
-            )
-        if operator == "Pad":
-            padding = given.pop("value", 0) if len(rest) < 2 or rest[1] is None else rest[1].item()
-            rest[1:2] = [value if value is None else np.array(0) for value in rest[1:2]]
-            node = helper.make_node(operator, node.input, node.output, **given)
-        return self._moved(lambda *a: self._reference(node, [*a, *rest]), inputs[:count], padding)
-
     def _moved(self, move: Any, parts: Sequence[Value], padding: Any = 0) -> list[Value]:
         """Applies `move` to the numbers of the parts' entries, which start at 1 since it may pad with 0."""
         starts = np.cumsum([1, *(prod(part.shape) for part in parts)])
@@ -217,7 +186,7 @@ class Network:
             np.arange(prod(p.shape)).reshape(p.shape) + i for p, i in zip(parts, starts, strict=False)
         ]
         numbers = [np.zeros(p.shape, np.int8) if isinstance(p, View) else p for p in parts]
-        shift = np.concatenate([[padding], *numbers], axis=None)
+        shift = np.concatenate([padding, *numbers], axis=None)
         shift = exact(shift) if shift.dtype == object else shift
         views = [p if isinstance(p, View) else View(-1, np.full(p.shape, -1)) for p in parts]
         results: list[Value] = []
@@ -230,23 +199,13 @@ class Network:
             results.append(summands[0] if len(summands) == 1 else self._sum(summands))
         return results
 
-    def _reference(self, node: onnx.NodeProto, inputs: list[Any]) -> list[Any]:
-        from onnx.reference import ReferenceEvaluator
-
-        names = [f"{i}" if value is not None else "" for i, value in enumerate(inputs)]
-        own = helper.make_node(node.op_type, names, [f"y{i}" for i in range(len(node.output))])
-        own.attribute.extend(node.attribute)
-        ports = ([helper.make_empty_tensor_value_info(n) for n in side if n] for side in (names, own.output))
-        evaluator = ReferenceEvaluator(helper.make_graph([own], "", *ports), opsets={"": self._opset})
-        return list(map(np.asarray, evaluator.run(None, dict(zip(names, inputs, strict=True)))))
-
     def _add(self, terms: list[Term], biases: list[Array], shape: Sequence[int], is_relu: bool) -> View:
         self._entries += prod(shape) + sum(term.columns.size for term in terms)
         if self._entries > 4 * MOST_ENTRIES:
             raise BadInput(f"the network is past the limit of {4 * MOST_ENTRIES:,} weights and neurons")
         numbers = [*biases, *(term.weights for term in terms)]
-        if not all(array.dtype == object or np.isfinite(array).all() for array in numbers):
-            raise BadInput("a weight is NaN or infinite")
+        if not all(a.dtype == object or (a.dtype.kind == "f" and np.isfinite(a).all()) for a in numbers):
+            raise BadInput("its numbers must be finite floats")
         self.layers.append(Layer(prod(shape), terms, biases, is_relu))
         return View(len(self.layers) - 1, np.arange(prod(shape)).reshape(shape))
 
@@ -259,7 +218,7 @@ class Network:
             return x
         if isinstance(x, View):
             return self._weigh(View(x.layer, x.neurons[..., None]), np.asarray(scale)[..., None])
-        return np.asarray(exact(x) * exact(scale))
+        return _folded(np.multiply, x, np.asarray(scale))
 
     def _sum(self, parts: Sequence[Value], is_relu: bool = False) -> View:
         shape = np.broadcast_shapes(*(part.shape for part in parts))
@@ -306,7 +265,18 @@ class Network:
 
 def _array(tensor: onnx.TensorProto) -> Array:
     array = numpy_helper.to_array(tensor)
-    return array.astype(np.float64) if array.dtype.kind == "f" else array
+    return array.astype({"f": np.float64, "i": np.int64, "b": np.int64}[array.dtype.kind])
+
+
+def _folded(operation: np.ufunc, *operands: Array) -> Array:
+    """Exact arithmetic on constants. Integers stay so, for shapes, and their quotients are truncated."""
+    check_size(32, *np.broadcast_shapes(*(operand.shape for operand in operands)))
+    result, is_whole = np.asarray(operation(*map(exact, operands))), operands[0].dtype.kind == "i"
+    if any(
+        max(abs(number.numerator), number.denominator) >> (31 if is_whole else 4096) for number in result.flat
+    ):
+        raise BadInput("a constant grows past the limit")
+    return np.vectorize(int, otypes=[np.int64])(result) if is_whole else result
 
 
 def _view(x: Value, move: Any) -> Value:
@@ -329,9 +299,11 @@ def _axes(inputs: list[Any], given: dict[str, Any]) -> Any:
 
 def _cast(x: Value, dtype: np.dtype[Any]) -> Value:
     """Over the reals a change of precision does nothing, except to a stored constant."""
-    if dtype.kind != "f" or (isinstance(x, np.ndarray) and x.dtype == object):
-        raise BadInput("only the input's tensors and stored numbers can be cast, and only to floats")
-    return x if isinstance(x, View) else x.astype(dtype).astype(np.float64)
+    if isinstance(x, View) and dtype.kind == "f":
+        return x
+    if isinstance(x, View) or x.dtype == object or dtype.kind not in "fi":
+        raise BadInput("it rounds a computed number")
+    return x.astype(dtype).astype(np.float64 if dtype.kind == "f" else np.int64)
 
 
 def _root(number: Fraction) -> Fraction:

@@ -19,7 +19,7 @@ _MOST_EXPANSION = 256
 _SMALL = 2**20
 
 LOWER_BITS, UPPER_BITS = 7, 15
-ZERO, SHARED, OWN = range(3)
+ZERO, OWN, WITH_SLACK = 0, 2, 4
 
 
 class Reader:
@@ -71,7 +71,7 @@ class Duals:
         self.upper_slopes = reader.array("u2", len(self.listed), 2**UPPER_BITS + 1)
         self.lower_slopes = reader.array("u1", len(self.listed), 2**LOWER_BITS + 1)
         self.targets = reader.array("u4", below=targets)
-        self.modes = reader.array("u1", below=OWN + 1)
+        self.with_slack, self.modes = np.divmod(reader.array("u1", below=2 * WITH_SLACK - 1), WITH_SLACK)
         self.count, owners = len(self.modes), int((self.modes == OWN).sum())
         own = reader.array("u1", owners * len(self.listed), 2**LOWER_BITS + 1)
         self.own_slopes, self.own_row = (
@@ -84,6 +84,7 @@ class Duals:
         self.multiplied = reader.array("u4", self.multiplier_starts[-1], neurons)
         self.multipliers = reader.array("f8", len(self.multiplied))
         self.weights = reader.array("f8")
+        self.has_slack = reader.array("u1", len(self.listed) * self.with_slack.any()) > 0
         expect((self.weights >= 0).all(), "a row has a negative weight")
         expect(len(set(self.listed.tolist())) == len(self.listed), "a neuron has two pairs of lines")
         ends = np.fromiter(self._ends_of_trees(), np.int64) if len(self.paths) else np.arange(self.count) + 1

@@ -20,7 +20,7 @@ _MOST_NESTING = 100
 _MOST_CONDITIONS = 2**24
 _MOST_BITS = 2**14
 _TOKEN = re.compile(r";[^\r\n]*|([()]|[^\s();\[]+(?:\s*\[[^\[\]();]*\])?|\[)")
-_LITERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+_LITERAL = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 _IGNORED = ("vnnlib-version", "set-logic", "check-sat", "get-model", "exit")
 
 
@@ -94,7 +94,8 @@ class Property:
     def _conjunction(self, parts: list[list[Clause]]) -> list[Clause]:
         clauses: list[Clause] = [{}]
         for part in sorted(parts, key=len):
-            self._conditions += len(clauses) * sum(map(len, part)) + (len(part) - 1) * sum(map(len, clauses))
+            added = len(clauses) * sum(len(b) + 1 for b in part)
+            self._conditions += added + (len(part) - 1) * sum(map(len, clauses))
             if self._conditions > _MOST_CONDITIONS:
                 raise BadInput(f"multiplied out, it is past the limit of {_MOST_CONDITIONS:,} comparisons")
             clauses = [_meet(a if len(part) == 1 else dict(a), b) for a in clauses for b in part]

@@ -19,13 +19,18 @@ def taps(shape: Sequence[int], kernel: Sequence[int], attributes: Any, transpose
     rank, automatic = len(shape), attributes.get("auto_pad", b"NOTSET")
     if "output_shape" in attributes or (transposed and automatic.startswith(b"SAME")):
         raise BadInput("its padding must be given by pads")
+    if attributes.get("ceil_mode") and automatic != b"NOTSET":
+        raise BadInput("runtimes disagree on ceil_mode together with auto_pad")
     strides, dilations = (attributes.get(name, [1] * rank) for name in ("strides", "dilations"))
     pads, extra = attributes.get("pads", [0] * 2 * rank), attributes.get("output_padding", [0] * rank)
     places = np.zeros([1] * 2 * rank, np.int64)
     for axis, (length, width, stride) in enumerate(zip(shape, kernel, strides, strict=True)):
         span, before, after = (width - 1) * dilations[axis] + 1, pads[axis], pads[rank + axis]
         if automatic.startswith(b"SAME"):
-            both = max((length - 1) // stride * stride + span - length, 0)
+            both = (length - 1) // stride * stride + span - length
+            if both < -1 or span > width:
+                raise BadInput("runtimes disagree on this auto_pad")
+            both = max(both, 0)
             before = both // 2 if automatic == b"SAME_UPPER" else both - both // 2
             after = both - before
         count, rest = divmod(length + before + after - span + stride, stride)
