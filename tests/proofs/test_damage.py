@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -151,3 +152,10 @@ def test_another_file_is_no_proof(true, content):
     true.proof.write_bytes(content)
     with pytest.raises(checker.BadInput, match="not a proof"):
         true.objection()
+
+
+@pytest.mark.parametrize("name", ["boxes", "neurons"])
+def test_stored_proofs_of_version_1_stay_valid(name):
+    folder = Path(__file__).parent.parent / "fixtures/proof" / name
+    checker.check(folder / "m.onnx", folder / "p.vnnlib", folder / "p.proof")
+    assert Proof(folder / "p.proof").arrays("slack" if name == "neurons" else "shares")

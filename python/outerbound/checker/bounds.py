@@ -93,10 +93,8 @@ class Bounds:
         for leaves, sweep in self._sweeps(duals, np.arange(duals.count), layers[0]):
             sides = duals.leaf_targets[leaves] % 2
             signs = Fixed((1 - 2 * sides).astype(integers(self.bits)), 0)
-            yield (
-                2 * neurons[leaves] + sides,
-                sweep.run(layers[0], *self._seed(neurons[leaves], leaves - leaves[0], signs)),
-            )
+            sweep.run(layers[0], *self._seed(neurons[leaves], leaves - leaves[0], signs))
+            yield 2 * neurons[leaves] + sides, sweep
 
     def take_lemmas(self, k: int, duals: Duals) -> None:
         """Each claim raises an end to the least bound of its leaves."""
@@ -200,9 +198,8 @@ class Sweep:
     def bound(self) -> Fixed:
         if not self.pieces:
             return self.least()
-        ints, exponent = slack.kept(
-            self.pieces, *slack.by_place(self.inputs, self.nu, self.bounds.x[0], True)
-        )
+        supplies = slack.by_place(self.inputs, self.nu, self.bounds.x[0], True)
+        ints, exponent = slack.kept(self.pieces, *supplies)
         return total([self.least(), Fixed(ints.astype(integers(self.bits)), exponent)], 2 * self.bits)
 
     def _special(self, k: int) -> Array:

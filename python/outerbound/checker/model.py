@@ -182,9 +182,7 @@ class Network:
     def _moved(self, move: Any, parts: Sequence[Value], padding: Any = 0) -> list[Value]:
         """Applies `move` to the numbers of the parts' entries, which start at 1 since it may pad with 0."""
         starts = np.cumsum([1, *(prod(part.shape) for part in parts)])
-        numbered = [
-            np.arange(prod(p.shape)).reshape(p.shape) + i for p, i in zip(parts, starts, strict=False)
-        ]
+        numbered = [np.arange(*starts[i : i + 2]).reshape(part.shape) for i, part in enumerate(parts)]
         numbers = [np.zeros(p.shape, np.int8) if isinstance(p, View) else p for p in parts]
         shift = np.concatenate([padding, *numbers], axis=None)
         shift = exact(shift) if shift.dtype == object else shift
@@ -272,9 +270,7 @@ def _folded(operation: np.ufunc, *operands: Array) -> Array:
     """Exact arithmetic on constants. Integers stay so, for shapes, and their quotients are truncated."""
     check_size(32, *np.broadcast_shapes(*(operand.shape for operand in operands)))
     result, is_whole = np.asarray(operation(*map(exact, operands))), operands[0].dtype.kind == "i"
-    if any(
-        max(abs(number.numerator), number.denominator) >> (31 if is_whole else 4096) for number in result.flat
-    ):
+    if any(max(abs(n.numerator), n.denominator) >> (31 if is_whole else 4096) for n in result.flat):
         raise BadInput("a constant grows past the limit")
     return np.vectorize(int, otypes=[np.int64])(result) if is_whole else result
 
