@@ -109,7 +109,7 @@ void SlackBound<T>::compute(const Domain<T>& domain, const EndPlanes& planes, co
   const int count = count_of(slacks_);
   const int inputs = domain.graph().input_size();
   // The kernel leaves the shares zero, and reads no demand that it has not cleared.
-  if (const std::ptrdiff_t size = offset(2 * inputs, lanes_); count > 0 && std::ssize(shares_) < size) {
+  if (const std::ptrdiff_t size = 2 * offset(inputs, lanes_); count > 0 && std::ssize(shares_) < size) {
     shares_.assign(size, 0);
     demands_.assign(size, 0);
   }
@@ -125,7 +125,7 @@ void SlackBound<T>::compute(const Domain<T>& domain, const EndPlanes& planes, co
                                 .least_demand = above<T>(count * kLargest * kTiny<T>),
                                 .shares = shares_.data(),
                                 .demands = demands_.data(),
-                                .asked = scratch(asked_, offset(2 * count, lanes_)),
+                                .asked = scratch(asked_, 2 * offset(count, lanes_)),
                                 .kept = scratch(kept_, offset(count, lanes_))});
   }
   std::array<double, kMaxLanes> totals{};

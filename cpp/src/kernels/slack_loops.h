@@ -48,7 +48,7 @@ void add_demands(const SlackStep<T>& p, const Slack<T>& slack, T* asked) {
       const Vector<T> level =
           smaller(slack.pieces[0].least + rises[0][v], slack.pieces[1].least + rises[1][v]);
       const Vector<T> part = smaller((level - piece.least) / (rises[side][v] + kTinyOf<T>), splat<T>(1));
-      demand[v] = (level > 0) & (part > 0) ? weights[v] * part : 0;
+      demand[v] = ((level > 0) & (part > 0)) ? weights[v] * part : 0;
       store(asked + at<T, Vectors>(side, v), demand[v]);
       demand[v] *= piece.scale;
     }
@@ -108,7 +108,7 @@ void keep_slack(const SlackStep<T>& given) {
     }
     OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) {
       store(p.kept + at<T, Vectors>(n, v),
-            (kept[0][v] > 0) & (kept[1][v] > 0) ? smaller(kept[0][v], kept[1][v]) : 0);
+            ((kept[0][v] > 0) & (kept[1][v] > 0)) ? smaller(kept[0][v], kept[1][v]) : 0);
     }
   }
   set_shares<T, Vectors>(p, [](Vector<T> /*supply*/, Vector<T> /*demand*/) { return Vector<T>{}; });

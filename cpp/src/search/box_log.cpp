@@ -49,6 +49,7 @@ void BoxLog::clip(int clause, std::span<const int> rows, std::span<const double>
 void BoxLog::write_bounds() {
   writer_.lemmas(*duals_);
   std::vector<Claim> claims;
+  claims.reserve(closed_.size() + plane_rows_.size());
   for (const auto& [clause, dual] : closed_) claims.push_back({clause, {&dual, 1}});
   writer_.refute(claims);
   claims.clear();

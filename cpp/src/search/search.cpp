@@ -95,6 +95,7 @@ class Schedule {
   // Once the bound has passed its goal.
   std::string proof() const {
     std::vector<Claim> claims;
+    claims.reserve(closed_duals_.size());
     for (const auto& [clause, dual] : closed_duals_) claims.push_back({clause, {&dual, 1}});
     ProofWriter writer(problem_.names);
     const auto lines = shared_lines(engine_.domain, problem_.graph.last(), search_.end_planes.get());

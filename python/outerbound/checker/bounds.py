@@ -51,7 +51,10 @@ class Bounds:
         old = self.z.get(k, found)
         exponent = common_exponent([old, found], 2 * self.bits)
         ints = old.at(exponent)
-        np.maximum.at(ints, slice(None) if ends is None else (ends % 2, ends // 2), found.at(exponent))
+        if ends is None:
+            ints = np.maximum(ints, found.at(exponent))
+        else:
+            np.maximum.at(ints, (ends % 2, ends // 2), found.at(exponent))
         z = self.z[k] = total([Fixed(ints, exponent)], self.bits)
         self.empty |= bool((z.ints[0] > -z.ints[1]).any())
         relu = np.stack([np.maximum(z.ints[0], 0), np.minimum(z.ints[1], 0)])
@@ -179,7 +182,7 @@ class Sweep:
         """Finds the planes weights . z[rows] >= constant + nu . x[inputs], for the layer `top`."""
         bounds, layers = self.bounds, self.bounds.case.layers
         incoming: dict[int, list[Partial]] = defaultdict(list)
-        constants = []
+        constants: list[Fixed] = []
         for k in reversed([k for k in bounds.case.needed if k <= top]):
             if k < top:
                 rows, weights = self._gather(k, incoming.pop(k, []), constants)

@@ -43,7 +43,7 @@ class Case:
             needed.update(term.source for term in self.layers[k].terms if k in needed)
         self.needed, self.widest = sorted(needed), max(self.layers[k].size for k in needed)
 
-        self._limits = {((i, -1),): (end, False) for i, end in enumerate(lower)}
+        self._limits: Clause = {((i, -1),): (end, False) for i, end in enumerate(lower)}
         self._limits |= {((i, 1),): (-end, False) for i, end in enumerate(upper)}
         self._conditions = list(map(condition, rows))
 

@@ -147,7 +147,7 @@ class Network:
         return [self._affine(operator, inputs, given)]
 
     def _affine(self, operator: str, inputs: list[Any], given: dict[str, Any]) -> Value:
-        x, b, c = [*inputs, None, None][:3]
+        x, b, c = (inputs + [None] * 2)[:3]
         if operator in ("Add", "Sum"):
             return self._sum(inputs)
         if operator in ("Sub", "Neg"):
@@ -159,8 +159,8 @@ class Network:
             return self._product(x, b)
         if operator == "Gemm":
             x, b = (_view(v, np.transpose) if given.get(f"trans{n}") else v for v, n in ((x, "A"), (b, "B")))
-            shift = [] if c is None else [self._scaled(c, given.get("beta", 1))]
-            return self._sum([self._scaled(self._product(x, b), given.get("alpha", 1)), *shift])
+            y = self._scaled(self._product(x, b), given.get("alpha", 1))
+            return y if c is None else self._sum([y, self._scaled(c, given.get("beta", 1))])
         if operator == "BatchNormalization" and given.get("spatial", 1):
             gain, shift, mean, variance = (_by_channel(value, x) for value in inputs[1:])
             variance = exact(variance) + Fraction(float(np.float32(given.get("epsilon", 1e-5))))
@@ -221,7 +221,7 @@ class Network:
     def _sum(self, parts: Sequence[Value], is_relu: bool = False) -> View:
         shape = np.broadcast_shapes(*(part.shape for part in parts))
         check_size(*shape)
-        terms, biases = [], []
+        terms, biases = list[Term](), list[Array]()
         for part in parts:
             if not isinstance(part, View):
                 biases.append(np.broadcast_to(part, shape).ravel())

@@ -30,7 +30,7 @@ class Reader:
         if not file.peek().startswith(b"\x1f\x8b"):
             raise BadInput(f"{path} is not a proof")
         self._room = min(MOST_BYTES, _SMALL + _MOST_EXPANSION * size)
-        self._file = io.BufferedReader(gzip.GzipFile(fileobj=file))  # type: ignore[type-var]
+        self._file = io.BufferedReader(gzip.GzipFile(fileobj=file))
         if self._read(len(FIRST_LINE)) != FIRST_LINE:
             raise BadInput(f"{path} is not a proof, or is of a later version than 1")
 

@@ -44,8 +44,8 @@ def planes_of(found: Sequence[tuple[Array, Fixed, Array, Fixed]], inputs: int, b
         row, lane = np.nonzero((own > 0) & (10 * own * (own > 0).sum(axis=0) >= 3 * own.sum(axis=0)))
         entries = rises.at(exponent)[row, lane].astype(np.int64)
         parts.append(coo_array((entries, (lane, places[row])), (len(ends), 2 * inputs)))
-    ends, least, _, _ = zip(*found, strict=True)
-    return Planes(np.concatenate(ends), joined(least, bits), vstack(parts, "csr"), exponent)
+    all_ends, least, _, _ = zip(*found, strict=True)
+    return Planes(np.concatenate(all_ends), joined(least, bits), vstack(parts, "csr"), exponent)
 
 
 def kept(pieces: Sequence[tuple[Any, Fixed, Fixed]], places: Array, supply: Fixed) -> Fixed:
@@ -63,8 +63,7 @@ def kept(pieces: Sequence[tuple[Any, Fixed, Fixed]], places: Array, supply: Fixe
         return total([floors, Fixed(factors * sums.ints, scales.exponent + sums.exponent)], MACHINE_BITS)
 
     for _ in range(_ROUNDS):
-        top = heights(scales.ints)
-        top, bottom = np.split(_short([top, floors], MACHINE_BITS).ints, 2)
+        top, bottom = np.split(_short([heights(scales.ints), floors], MACHINE_BITS).ints, 2)
         level = np.minimum(top[::2], top[1::2]).repeat(2, axis=0)
         part = np.clip((level - bottom) * whole // np.maximum(top - bottom, 1), 0, whole) * (level > 0)
         asked = scales.ints * part >> _SHARE_BITS

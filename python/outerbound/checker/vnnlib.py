@@ -38,7 +38,7 @@ def is_contradictory(clause: Clause) -> bool:
     """Whether the two bounds of some variable cross."""
     for form, (constant, strict) in clause.items():
         opposite = clause.get(((form[0][0], -form[0][1]),)) if len(form) == 1 else None
-        if opposite and (constant + opposite[0], strict or opposite[1]) > (0, False):
+        if opposite and (constant + opposite[0], strict or opposite[1]) > (Fraction(0), False):
             return True
     return False
 

@@ -57,7 +57,7 @@ def dense(source: int, source_size: int, columns: Indices, weight: Expression) -
 
 
 def is_nearly_zero(weight: Floats) -> bool:
-    return weight.size >= _LEAST_ENTRIES and _SPARSE_COST * np.count_nonzero(weight != 0) <= weight.size
+    return weight.size >= _LEAST_ENTRIES and _SPARSE_COST * int(np.count_nonzero(weight != 0)) <= weight.size
 
 
 def compacted(term: Dense) -> Dense | Sparse:

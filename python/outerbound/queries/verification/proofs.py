@@ -105,7 +105,7 @@ class Prover:
                 if tensor and tensor.layer in names and tensor.neurons.size == size:
                     names[tensor.layer][tensor.neurons.ravel()] = first + np.arange(size)
                 first += size
-            lists = [names[k].tolist() if k in names else [] for k in range(len(layers) + 1)]
+            lists: list[list[int]] = [names[k].tolist() if k in names else [] for k in range(len(layers) + 1)]
             self._names[deployed] = lists if all(own.min() >= 0 for own in names.values()) else None
         return self._names[deployed]
 
