@@ -46,7 +46,7 @@ def test_the_layers_mean_what_the_formula_does(monkeypatch, limit):
     rng, seen = random.Random(0), set()
     for _ in range(60):
         form = random_formula(rng, ["Y_0", "Y_1", ("+", "X_0", "Y_2")], 3, signs=("<=", ">=", "=="))
-        program, size, clauses = encoded(form)
+        program, size, clauses, _ = encoded(form)
         for _ in range(8):
             x = np.array([rng.randint(-2, 2) / 2 for _ in range(2)])
             values = {f"Y_{j}": Fraction(y) for j, y in enumerate(run(NETWORK, x))} | {"X_0": Fraction(x[0])}
@@ -58,7 +58,7 @@ def test_the_layers_mean_what_the_formula_does(monkeypatch, limit):
 
 
 def test_a_conjunction_of_disjunctions_becomes_one_condition():
-    program, size, clauses = encoded(*(f"(or (<= Y_0 {k}) (>= Y_1 {k}))" for k in range(500)))
+    program, size, clauses, _ = encoded(*(f"(or (<= Y_0 {k}) (>= Y_1 {k}))" for k in range(500)))
     assert (size, clauses) == (1, [[0]])
     assert sum(len(layer.bias) for layer in program.layers) < 6000
 
