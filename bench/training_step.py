@@ -4,6 +4,9 @@ Needs mnist_wong_kolter and MNIST under OUTERBOUND_DATA, and convex_adversarial 
 A step is the loss, its gradient and Adam's update, for 50 images at radius 0.1. The learning rate is zero,
 so that the weights stay as sparse as they began. With one thread CPU time is taken, else wall time.
 
+`exact` is the step with rigorous margins and no thinning, and `in train` is the one that `train` takes.
+`python bench/training_step.py THREADS crown-ibp` leaves out wong-kolter, whose peer takes minutes.
+
 `python bench/training_step.py THREADS MODEL` times an ibp step with batch statistics instead, for 128
 images, on `cnn7` or an ONNX file of that kind. Each side has a process of its own, for its peak memory.
 """
@@ -32,7 +35,8 @@ from outerbound.training.architectures import initialised, is_architecture
 from outerbound.training.loss import as_points
 from outerbound.training.parameters import Parameters
 
-BATCH = 128 if len(sys.argv) > 2 else 50
+METHODS = [method for method in ("wong-kolter", "crown-ibp") if sys.argv[2:] in ([], [method])]
+BATCH = 50 if METHODS else 128
 EPS = 0.1
 THREADS = int(sys.argv[1]) if len(sys.argv) > 1 else 1
 clock = time.process_time if THREADS == 1 else time.perf_counter
@@ -137,7 +141,7 @@ def main() -> None:
     folder = Path(os.environ["OUTERBOUND_DATA"])
     data = read_data(folder / "mnist", split="train", count=BATCH)
     x, y = data.samples().astype(np.float32), data.labels()
-    if len(sys.argv) > 2:
+    if not METHODS:
         for step in (exact_step, peer_step):
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 print(pool.submit(normalised_step, step, x, y).result(), flush=True)
@@ -147,7 +151,7 @@ def main() -> None:
         "fresh": initialised("conv-small", x.shape[1:], 10, "relu", seed=0),
     }
     for name, net in networks.items():
-        for method in ("wong-kolter", "crown-ibp"):
+        for method in METHODS:
             (exact, loss), thinned = exact_step(net, x, y, method), thinned_step(net, x, y, method)
             peer, peer_loss = peer_step(net, x, y, method)
             print(
