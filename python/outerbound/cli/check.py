@@ -11,6 +11,7 @@ from outerbound.base.errors import Error, InputError
 from outerbound.base.text import printable
 from outerbound.checker.records import Reader
 from outerbound.data.paths import or_compressed
+from outerbound.properties.vnnlib import load_property
 
 _MEANING = (
     "the property holds of the model's real-number function; a proof does not cover a runtime's rounding"
@@ -41,7 +42,6 @@ def check(model: Path, prop: Path, proof: Path) -> None:
 def _mismatch(model: Path, prop: Path, proof: Path) -> str:
     """The hashes in a proof decide nothing, but they may explain a failure."""
     from outerbound.models.network import load
-    from outerbound.properties.vnnlib import load_property
     from outerbound.queries.verification.proofs import model_sha256
 
     unreadable = (Error, checker.Invalid, ValueError, TypeError, LookupError, RecursionError)
