@@ -95,3 +95,8 @@ def test_each_certified_sample_gets_a_property_and_a_proof(command):
     assert "another model" in command.refusal(line.replace("0.01", "0.02"))
     assert "another property" in command.refusal(line.replace("0.1", "0.09"))
     assert "norm inf" in command.refusal(f"{line} --norm 2")
+
+    Path(f"proofs/{sample}.vnnlib").unlink()
+    Path(f"proofs/{sample}.proof").write_text("the user's own")
+    assert "has no property" in command.refusal(line)
+    assert Path(f"proofs/{sample}.proof").read_text() == "the user's own"

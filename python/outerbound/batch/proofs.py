@@ -69,11 +69,13 @@ class ProofFolder:
         stated, proof = (self._folder / f"{name}.{kind}" for kind in ("vnnlib", "proof"))
         if stated.exists() and stated.read_bytes() != prop._text:
             raise InputError(f"--proofs would overwrite {stated}, another property; name another folder")
-        if stated.exists() and proof.exists():
+        if proof.exists() and not stated.exists():
+            raise InputError(f"--proofs would overwrite {proof}, which has no property; name another folder")
+        if proof.exists():
             return True
         seconds = max(_SECOND_CHANCE * (self._settings.timeout or 0), _LEAST_SECONDS)
         verdict, cases = decide(self._net, prop, seconds, False, threads, None, self._prover)
         if verdict.status == "unsat":
+            prop.save(stated)  # First, so that a killed run leaves no proof without its property.
             self._prover.write(proof, prop, cases, thread_count(threads))
-            prop.save(stated)
         return verdict.status == "unsat"
