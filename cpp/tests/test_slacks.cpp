@@ -112,4 +112,43 @@ TEST(slack_is_sound_beside_other_activations_and_wild_weights) {
   });
 }
 
+// y = h - 2 relu(h + c) - 0.79 (a + b) + 1.85 c, with h = relu(a + b). The row's weight is such that its own
+// sweep just fits into a float, while what a and b pay for together does not.
+TEST(slack_that_overflows_counts_for_nothing) {
+  testing::Random random(0);
+  std::vector<Layer> layers;
+  for (const char* name : {"relu", "relu", "identity"})
+    layers.push_back({.bias = {0}, .activation = random_activation(random, name, 1).activation});
+  const auto connect = [&](int k, int source, std::vector<double> weights) {
+    auto next = weights.begin();
+    layers[k - 1].terms.push_back({source, random_dense(1, count_of(weights), [&] { return *next++; }).map});
+  };
+  connect(1, 0, {1, 1, 0});
+  connect(2, 0, {0, 0, 1});
+  connect(2, 1, {1});
+  connect(3, 0, {-0.79F, -0.79F, 1.85F});
+  connect(3, 1, {1});
+  connect(3, 2, {-2});
+  const Graph graph(3, std::move(layers));
+  Region box;
+  box.set_box(std::vector<double>{-150, -150, -990}, std::vector<double>{495, 495, 0});
+  Control control;
+  EndPlanes planes(graph, box, false);
+  Engine<float> engine(graph, graph.weights<float>(), control, {.end_planes = &planes});
+  engine.domain.region = box;
+  engine.domain.start();
+  const Method method{.slack_rounds = 2};
+  engine.bound_neurons(method);
+  for (const double weight : {1.0, 3.4e35}) {
+    Rows rows;
+    rows.add(0, weight);
+    rows.end_row();
+    RowBounds bounds;
+    bounds.reset(1, 0, false);
+    engine.bound_rows(rows, std::array{0}, method, bounds);
+    CHECK(bounds.lower[0] / weight <= -1831.5);  // y(0, 0, -990)
+    CHECK(bounds.lower[0] / weight > (weight == 1 ? -2000 : -2700));
+  }
+}
+
 }  // namespace

@@ -107,8 +107,10 @@ void keep_slack(const SlackStep<T>& given) {
       }
     }
     OUTERBOUND_UNROLL for (int v = 0; v < Vectors; ++v) {
-      store(p.kept + at<T, Vectors>(n, v),
-            ((kept[0][v] > 0) & (kept[1][v] > 0)) ? smaller(kept[0][v], kept[1][v]) : 0);
+      // A piece that overflowed may in truth be the lesser.
+      const auto counts = (kept[0][v] > 0) & (kept[1][v] > 0) &
+                          (larger(kept[0][v], kept[1][v]) < static_cast<T>(__builtin_inf()));
+      store(p.kept + at<T, Vectors>(n, v), counts ? smaller(kept[0][v], kept[1][v]) : 0);
     }
   }
   set_shares<T, Vectors>(p, [](Vector<T> /*supply*/, Vector<T> /*demand*/) { return Vector<T>{}; });
