@@ -137,6 +137,19 @@ def test_oversized_proofs_are_refused(true):
         true.objection()
 
 
+@pytest.mark.parametrize("kind", [b"P", b"C"])
+@pytest.mark.parametrize(("blocks", "claims"), [(1, 2), (2, 1)])
+def test_a_step_has_one_plane_for_a_target(true, kind, blocks, claims):
+    def zeros(kinds, *filled):
+        return {name: np.zeros(claims * (name in filled), f"<{kinds[name]}") for name in kinds}
+
+    proof = Proof(true.proof)
+    parts = [blocks, *[zeros(DUALS, "targets", "modes")] * blocks, *[zeros(CLIP)] * (kind == b"C")]
+    proof.steps.insert(0, (kind, parts))
+    proof.save(true.proof)
+    assert "two planes" in true.objection()
+
+
 def test_endless_nesting_is_refused(true, monkeypatch):
     monkeypatch.setattr(checker.checking, "_MOST_INTERVALS", 10**5)
     proof = Proof(true.proof)

@@ -92,6 +92,9 @@ class _Walk:
     def _groups(self, targets: int) -> list[Duals]:
         groups = [self._duals(targets) for _ in range(self.reader.count())]
         expect(groups and not any(len(duals.paths) for duals in groups), "planes are missing, or have splits")
+        # A step holds all its planes at once, and each is as long as the input.
+        named = np.concatenate([duals.targets for duals in groups])
+        expect(len(np.unique(named)) == len(named), "a step gives two planes for one target")
         return groups
 
     def _on_layer(self, box: _Box, groups: list[Duals], step: Callable[..., None]) -> None:
