@@ -124,6 +124,10 @@ def squared(g, number, times):
     return number
 
 
+def emptied(g, x):
+    return g.Shape(g.Reshape(g.Slice(x, [0], [0], [2]), [0, 5, 0], allowzero=1))
+
+
 FLOAT, END = TensorProto.FLOAT, 2**63 - 1
 SAME = {"kernel_shape": [2], "auto_pad": "SAME_UPPER"}
 
@@ -135,6 +139,10 @@ SAME = {"kernel_shape": [2], "auto_pad": "SAME_UPPER"}
         (11, lambda g, x: g.Mul(g.Unsqueeze(g.Squeeze(x, axes=[1, 0]), axes=[2, 0]), g.w(6, 1))),
         (13, lambda g, x: g.Add(x, g.Cast(g.Div(g.Sub(0, 3), 2), to=FLOAT))),
         (13, lambda g, x: g.Slice(x, [-99], [-END], [2], [-1])),
+        (14, lambda g, x: g.Add(x, g.Cast(g.Gather(emptied(g, x), 0), to=FLOAT))),
+        (14, lambda g, x: g.Add(x, g.Cast(g.Add(np.int8(100), np.int8(100)), to=FLOAT))),
+        (14, lambda g, x: g.Add(x, g.Cast(squared(g, g.Tile(np.int16([257]), [6]), 1), to=FLOAT))),
+        (14, lambda g, x: g.Add(x, g.Cast(squared(g, g.Cast(12.5, to=TensorProto.INT8), 1), to=FLOAT))),
     ],
 )
 def test_corners_of_the_specification_match_onnxruntime(opset, build):
@@ -154,6 +162,10 @@ def test_corners_of_the_specification_match_onnxruntime(opset, build):
         (lambda g, x: g.Slice(x, [3], [END], [2], [-1]), "runtimes disagree"),
         (lambda g, x: g.MaxPool(x, dilations=[2], **SAME), "runtimes disagree"),
         (lambda g, x: g.AveragePool(x, strides=[6], **SAME), "runtimes disagree"),
+        (lambda g, x: g.Add(x, g.Cast(g.Cast(3e10, to=TensorProto.INT32), to=FLOAT)), "runtimes disagree"),
+        (lambda g, x: g.Cast(g.Cast(x, to=TensorProto.FLOAT8E5M2), to=FLOAT), "float8"),
+        (lambda g, x: g.Pad(x, [0, 0, 1, 0, 0, 1], [5.0, 6.0]), "size 2"),
+        (lambda g, x: g.Concat(*[g.Expand(x, [2**15, 1])] * 2**10, axis=0), "limit"),
         (lambda g, x: g.Add(x, squared(g, 1.1, 40)), "limit"),
         (lambda g, x: g.Expand(x, [2**40, 1]), "limit"),
         (lambda g, x: g.Tile(x, [2**40, 1, 1]), "limit"),
@@ -164,6 +176,20 @@ def test_corners_of_the_specification_match_onnxruntime(opset, build):
 def test_a_doubtful_or_oversized_model_is_refused(build, cause):
     with pytest.raises(checker.BadInput, match=cause):
         Network(model_of((1, 1, 6), build, 13))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g: g.Transpose(g.x),
+        lambda g: g.ConstantOfShape([6]),
+        lambda g: g.Cast(g.w(6), to=FLOAT),
+    ],
+)
+def test_tensors_that_are_no_layers_count_towards_the_limit(monkeypatch, build):
+    monkeypatch.setattr(checker.model, "MOST_ENTRIES", 100)
+    with pytest.raises(checker.BadInput, match="limit of 400"):
+        Network(model_of((1, 1, 6), lambda g, _: [build(g) for _ in range(70)][-1]))
 
 
 def clauses(tmp_path, text, start="(declare-const X_0 Real)(declare-const Y_0 Real)"):

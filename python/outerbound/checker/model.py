@@ -25,6 +25,7 @@ _ROOT_BITS = 400
 # A sum takes over the terms of a layer with so few, which spares a step in every sweep.
 _MOST_MERGED = 4
 _ONE = np.ones(1)
+_ZERO = np.int8(0)  # widens no other type
 
 _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Neg": np.negative}
 _AVERAGES = ("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum")
@@ -114,6 +115,8 @@ class Network:
             results = self._apply(node, operator, inputs, attributes)
             for name, value in zip(node.output, results, strict=False):
                 self._define(name, value)
+                if operator in (*moves.OPERATORS, "Cast", "ConstantOfShape"):
+                    self._count(prod(value.shape))
             return
         self.is_rewritten = True
         self._visit(helper.make_node("Identity", [result], node.output[:1]))
@@ -132,7 +135,8 @@ class Network:
             named = zip(moves.OPERATORS[operator].split(), inputs[1:], strict=False)
             given |= {name: _constant(value) for name, value in named if value is not None}
             move = partial(moves.move, operator, given, len(node.output))
-            return self._moved(move, inputs if operator == "Concat" else inputs[:1], given.get("value", 0))
+            parts = inputs if operator == "Concat" else inputs[:1]
+            return self._moved(move, parts, np.reshape(given.get("value", _ZERO), 1))
         if operator in _ARITHMETIC and not any(isinstance(value, View) for value in inputs):
             return [_folded(_ARITHMETIC[operator], *inputs)]
         if operator == "Cast":
@@ -179,9 +183,10 @@ class Network:
             counts = (places >= (windows.PADDING if given.get("count_include_pad") else 0)).sum(axis=-1)
         return self._weigh(taps, np.asarray(1 / exact(counts.astype(object)))[..., None])
 
-    def _moved(self, move: Any, parts: Sequence[Value], padding: Any = 0) -> list[Value]:
+    def _moved(self, move: Any, parts: Sequence[Value], padding: Any = _ZERO) -> list[Value]:
         """Applies `move` to the numbers of the parts' entries, which start at 1 since it may pad with 0."""
         starts = np.cumsum([1, *(prod(part.shape) for part in parts)])
+        check_size(max(int(starts[-1]) - 1, 1))
         numbered = [np.arange(*starts[i : i + 2]).reshape(part.shape) for i, part in enumerate(parts)]
         numbers = [np.zeros(p.shape, np.int8) if isinstance(p, View) else p for p in parts]
         shift = np.concatenate([padding, *numbers], axis=None)
@@ -197,10 +202,13 @@ class Network:
             results.append(summands[0] if len(summands) == 1 else self._sum(summands))
         return results
 
-    def _add(self, terms: list[Term], biases: list[Array], shape: Sequence[int], is_relu: bool) -> View:
-        self._entries += prod(shape) + sum(term.columns.size for term in terms)
+    def _count(self, entries: int) -> None:
+        self._entries += entries
         if self._entries > 4 * MOST_ENTRIES:
             raise BadInput(f"the network is past the limit of {4 * MOST_ENTRIES:,} weights and neurons")
+
+    def _add(self, terms: list[Term], biases: list[Array], shape: Sequence[int], is_relu: bool) -> View:
+        self._count(prod(shape) + sum(term.columns.size for term in terms))
         numbers = [*biases, *(term.weights for term in terms)]
         if not all(a.dtype == object or (a.dtype.kind == "f" and np.isfinite(a).all()) for a in numbers):
             raise BadInput("its numbers must be finite floats")
@@ -262,8 +270,10 @@ class Network:
 
 
 def _array(tensor: onnx.TensorProto) -> Array:
+    """Integers keep their type, since arithmetic on them wraps at its ends."""
     array = numpy_helper.to_array(tensor)
-    return array.astype({"f": np.float64, "i": np.int64, "b": np.int64}[array.dtype.kind])
+    kind = array.dtype.kind
+    return array if kind == "i" else array.astype({"f": np.float64, "b": np.int64}[kind])
 
 
 def _folded(operation: np.ufunc, *operands: Array) -> Array:
@@ -272,7 +282,7 @@ def _folded(operation: np.ufunc, *operands: Array) -> Array:
     result, is_whole = np.asarray(operation(*map(exact, operands))), operands[0].dtype.kind == "i"
     if any(max(abs(n.numerator), n.denominator) >> (31 if is_whole else 4096) for n in result.flat):
         raise BadInput("a constant grows past the limit")
-    return np.vectorize(int, otypes=[np.int64])(result) if is_whole else result
+    return np.vectorize(int, otypes=[np.int64])(result).astype(operands[0].dtype) if is_whole else result
 
 
 def _view(x: Value, move: Any) -> Value:
@@ -295,11 +305,19 @@ def _axes(inputs: list[Any], given: dict[str, Any]) -> Any:
 
 def _cast(x: Value, dtype: np.dtype[Any]) -> Value:
     """Over the reals a change of precision does nothing, except to a stored constant."""
+    if dtype.char not in "efd" + np.typecodes["Integer"]:
+        raise BadInput(f"proofs do not cover the type {dtype}")
     if isinstance(x, View) and dtype.kind == "f":
         return x
-    if isinstance(x, View) or x.dtype == object or dtype.kind not in "fi":
+    if isinstance(x, View) or x.dtype == object:
         raise BadInput("it rounds a computed number")
-    return x.astype(dtype).astype(np.float64 if dtype.kind == "f" else np.int64)
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return x.astype(dtype).astype(np.float64)
+    end = 2 ** (8 * dtype.itemsize - 1)
+    if x.dtype.kind == "f" and not ((-end <= np.trunc(x)) & (x < end)).all():
+        raise BadInput(f"runtimes disagree on a number that does not fit into {dtype}")
+    return x.astype(dtype)
 
 
 def _root(number: Fraction) -> Fraction:

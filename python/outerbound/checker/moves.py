@@ -23,7 +23,8 @@ def move(operator: str, given: dict[str, Any], outputs: int, x: Array, *others: 
         case "Flatten":
             x = x.reshape(prod(x.shape[:axis]), -1)
         case "Reshape":
-            x = x.reshape([length or x.shape[i] for i, length in enumerate(given["shape"])])
+            copies = not given.get("allowzero")
+            x = x.reshape([x.shape[i] if copies and not n else n for i, n in enumerate(given["shape"])])
         case "Transpose":
             x = x.transpose(given.get("perm"))
         case "Squeeze" | "Unsqueeze":
