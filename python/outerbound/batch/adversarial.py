@@ -8,14 +8,11 @@ from math import prod
 import numpy as np
 
 from outerbound.base.types import Array
-from outerbound.batch.certification import Row, Settings, certify_samples
+from outerbound.batch.certification import SECOND_CHANCE, Row, Settings, certify_samples
 from outerbound.batch.work import piece_size
 from outerbound.data.arrays import spool
 from outerbound.data.collection import Data
 from outerbound.models.loading import AnyNetwork
-
-# A search follows the clock, so the second one may need longer than the first.
-_SECOND_CHANCE = 10
 
 
 class Counterexamples:
@@ -69,7 +66,7 @@ class Counterexamples:
         return spool(map(read, rows), np.float64, shape)
 
     def _find_again(self, rows: Sequence[Row], eps: float) -> None:
-        timeout = self._settings.timeout and _SECOND_CHANCE * self._settings.timeout
+        timeout = self._settings.timeout and SECOND_CHANCE * self._settings.timeout
         settings = replace(self._settings, eps=(eps,), timeout=timeout)
         step = piece_size(self._data.x.shape[1:])
         for start in range(0, len(rows), step):

@@ -27,6 +27,8 @@ from outerbound.queries.certify import certify
 from outerbound.queries.results import STATUSES, Attack, Certificate
 
 ATTACKS = ("fgsm", "pgd")
+# A search follows the clock, so one that is run again gets this many times its timeout.
+SECOND_CHANCE = 10
 _PROBE_SECONDS = 1.0
 _PROBE_BYTES = 1e9
 

@@ -10,7 +10,7 @@ from outerbound.base.arguments import thread_count
 from outerbound.base.errors import InputError
 from outerbound.base.progress import progress
 from outerbound.base.regions import as_box
-from outerbound.batch.certification import Row, Settings
+from outerbound.batch.certification import SECOND_CHANCE, Row, Settings
 from outerbound.data.collection import Data
 from outerbound.models.loading import AnyNetwork
 from outerbound.models.network import Network, load
@@ -20,8 +20,6 @@ from outerbound.queries.model import class_indices, fitted
 from outerbound.queries.verification.proofs import Prover
 from outerbound.queries.verify import decide
 
-# The search for a proof starts afresh and follows the clock, so it may need longer than the first.
-_SECOND_CHANCE = 10
 _LEAST_SECONDS = 60.0
 
 
@@ -73,7 +71,7 @@ class ProofFolder:
             raise InputError(f"--proofs would overwrite {proof}, which has no property; name another folder")
         if proof.exists():
             return True
-        seconds = max(_SECOND_CHANCE * (self._settings.timeout or 0), _LEAST_SECONDS)
+        seconds = max(SECOND_CHANCE * (self._settings.timeout or 0), _LEAST_SECONDS)
         verdict, cases = decide(self._net, prop, seconds, False, threads, None, self._prover)
         if verdict.status == "unsat":
             prop.save(stated)  # First, so that a killed run leaves no proof without its property.
