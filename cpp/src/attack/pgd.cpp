@@ -7,7 +7,7 @@
 
 #include "attack/feasible.h"
 #include "base/error.h"
-#include "base/parallel.h"
+#include "base/helpers.h"
 #include "bounds/engine.h"
 #include "graph/evaluator.h"
 
@@ -25,10 +25,8 @@ constexpr float kMomentum = 0.5;
 constexpr double kInflation = 10;
 constexpr double kShrinkingShare = 0.7;
 
-// A sweep for every neuron of a network of ImageNet's size would take hours.
-bool crown_is_affordable(const Graph& graph) {
-  return graph.neuron_count() * graph.traits(graph.last()).multiply_adds < 1e13;
-}
+// From so many multiply-adds a point, threads gain more by sharing a block's products than by emptier blocks.
+constexpr double kWorthSharing = 1e6;
 
 struct Attack {
   const Graph& graph;
@@ -44,6 +42,11 @@ struct Attack {
   std::atomic<bool> ended = false;
 
   bool over() const { return ended || deadline.passed(); }
+  double multiply_adds() const { return graph.traits(graph.last()).multiply_adds; }
+  // A sweep for every neuron of a network of ImageNet's size would take hours.
+  bool is_guided() const {
+    return options.guided && !job.map && graph.neuron_count() * multiply_adds() < 1e13;
+  }
 };
 
 struct Lane {
@@ -129,7 +132,7 @@ class Attacker {
     lane.relaxation.clear();
     if (job.starts == 0) std::ranges::copy(lane.region.centre(), best(lane).begin());
     if (lane.finished) return;
-    if (attack_.options.guided && !job.map && crown_is_affordable(attack_.graph)) consult_crown(lane);
+    if (attack_.is_guided()) consult_crown(lane);
     begin_run(lane, 0);
   }
 
@@ -300,11 +303,13 @@ void attack_all(const Graph& graph, const Weights<float>& weights, const Regions
   // A lane holds a value, a derivative and a gradient of every neuron.
   const double affordable = options.bytes / (3.0 * sizeof(float) * graph.neuron_count() * widest);
   const auto most = static_cast<std::int64_t>(std::clamp<double>(affordable, 1, options.threads));
-  const auto teams = static_cast<int>(std::min(most, attack.samples));
+  const bool shares = !attack.is_guided() && attack.multiply_adds() >= kWorthSharing;
+  const int least = shares ? kernels<float>().vector_lanes : 1;
+  const auto teams = static_cast<int>(std::min(most, (attack.samples + least - 1) / least));
   if (teams == 0) return;
   const auto width = static_cast<int>(std::min<std::int64_t>(widest, (attack.samples + teams - 1) / teams));
-  parallel_for(teams, teams, control,
-               [&](std::int64_t /*team*/, int /*thread*/) { Attacker(attack, width).run(); });
+  run_with_helpers(teams, shares ? options.threads : teams, control,
+                   [&](std::int64_t /*team*/) { Attacker(attack, width).run(); });
 }
 
 }  // namespace outerbound
