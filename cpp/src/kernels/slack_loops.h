@@ -91,7 +91,8 @@ void keep_slack(const SlackStep<T>& given) {
       add_demands<T, Vectors>(p, p.slacks[n], p.asked + at<T, Vectors>(2 * n, 0));
     // Tiny shares are dropped, so that no rise underflows, and so are those that are NaN.
     set_shares<T, Vectors>(p, [&](Vector<T> supply, Vector<T> demand) {
-      const Vector<T> share = supply * p.shrink / (demand + p.least_demand);
+      const Vector<T> finite = smaller(splat<T>(sizeof(T) == 4 ? __FLT_MAX__ : __DBL_MAX__), supply);
+      const Vector<T> share = finite * p.shrink / (demand + p.least_demand);
       return share > static_cast<T>(0x1p-20) ? smaller(share, splat<T>(1)) : 0;
     });
   }
