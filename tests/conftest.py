@@ -3,6 +3,16 @@ from pathlib import Path
 
 import pytest
 
+from outerbound import _core
+
+
+@pytest.fixture(params=_core.instruction_sets())
+def instruction_set(request):
+    before = _core.instruction_set()
+    _core.use_instruction_set(request.param)
+    yield
+    _core.use_instruction_set(before)
+
 
 @pytest.fixture(scope="session")
 def data():

@@ -12,7 +12,6 @@ import pytest
 
 import outerbound as ob
 import reals
-from outerbound import _core
 from outerbound.engine.methods import LINEAR_METHODS, job_options
 from outerbound.graph.exact import enclose_exactly
 from random_graphs import RandomGraph, evaluate, exact
@@ -123,14 +122,6 @@ def plane(planes, sample, x):
     return sum(Fraction(slope) * entry for slope, entry in zip(slopes, x, strict=True) if slope) + Fraction(
         offset
     )
-
-
-@pytest.fixture(params=_core.instruction_sets())
-def instruction_set(request):
-    before = _core.instruction_set()
-    _core.use_instruction_set(request.param)
-    yield
-    _core.use_instruction_set(before)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

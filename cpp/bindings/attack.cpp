@@ -86,7 +86,9 @@ void bind_attack(py::module_& module) {
       .def(py::init<int, int, bool, bool, bool, std::uint64_t, int, double, double>(), py::arg("steps"),
            py::arg("restarts"), py::arg("random_start"), py::arg("stop_at_goal"), py::arg("guided"),
            py::arg("seed"), py::arg("threads"), py::arg("seconds") = kInfinity,
-           py::arg("bytes") = AttackOptions().bytes);
+           py::arg("bytes") = AttackOptions().bytes)
+      .def_readwrite("rate", &AttackOptions::rate)
+      .def_readwrite("chords", &AttackOptions::chords);
   module.def("misclassify", misclassify, py::arg("graph"), py::arg("regions"), py::arg("options"),
              py::arg("indices"), py::arg("latent_map"), py::arg("classes"), py::arg("loss"),
              py::arg("targeted"), py::arg("training") = py::none());

@@ -104,6 +104,8 @@ def certify(
 def worst_cross_entropy(margins: _Floats, /) -> float: ...
 
 class AttackOptions:
+    rate: float
+    chords: bool
     def __init__(
         self,
         steps: int,

@@ -5,7 +5,6 @@ import pytest
 
 import outerbound as ob
 import reals
-from outerbound import _core
 from outerbound.base.regions import native_regions
 from outerbound.training.parameters import Parameters
 from torch_bounds import Reference
@@ -117,14 +116,6 @@ def test_gradients_match_autograd_in_any_norm(norm, clip, method):
     loss, gradients = ob.robust_loss(net, ob.Ball(x, 0.3, norm, clip), labels, method, dtype="float64")
     assert loss == pytest.approx(expected.item(), rel=1e-8)
     assert_close(gradients, reference.gradients(expected), 1e-6)
-
-
-@pytest.fixture(params=_core.instruction_sets())
-def instruction_set(request):
-    before = _core.instruction_set()
-    _core.use_instruction_set(request.param)
-    yield
-    _core.use_instruction_set(before)
 
 
 @pytest.mark.parametrize("method", ["ibp", "wong-kolter"])

@@ -81,6 +81,18 @@ def test_robust_loss_with_an_attack(attacked, method):
         np.testing.assert_allclose(gradients[name], parameter.grad, atol=1e-7, err_msg=name)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_one_step_finds_the_worst_corner_behind_flat_relus(instruction_set, attacked, threads):
+    """Class 1 gains only where an input is near the end of its range, which differs from sample to sample."""
+    signs, x = np.resize([1.0, -1.0], 20), np.random.default_rng(1).uniform(-0.02, 0.02, (70, 20))
+    layers = [(np.diag(signs), np.full(20, -0.07)), "relu", (np.outer([0, 1], np.ones(20)), np.zeros(2))]
+    x[::2, :10] -= signs[:10]  # These ReLUs are off in the whole box, so their inputs stay where they began.
+    net, labels = ob.Network.from_layers(layers, (20,)), np.zeros(70, int)
+    ob.robust_loss(net, ob.Ball(x, 0.1), labels, "mtl-ibp", attack_steps=1, threads=threads)
+    at_corner = np.isclose(attacked[0], x + 0.1 * signs, rtol=0, atol=1e-7)
+    np.testing.assert_array_equal(at_corner, np.abs(x) < 0.5)
+
+
 @pytest.mark.parametrize("method", ["ibp", "crown-ibp", "mtl-ibp", "sabr"])
 def test_a_step_with_batch_statistics_and_penalties(attacked, monkeypatch, method):
     module, steps = module_named("normalised"), []

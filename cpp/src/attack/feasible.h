@@ -35,6 +35,8 @@ class Feasible {
  public:
   void read(const Regions& regions, std::int64_t sample);
   const std::vector<double>& centre() const { return centre_; }
+  const std::vector<double>& lower() const { return lower_; }
+  const std::vector<double>& upper() const { return upper_; }
 
   bool is_l1() const { return norm_ == 1; }
   // Makes a ball so many times as large as it was read, within the same box.

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <optional>
 
+#include "attack/chords.h"
 #include "attack/feasible.h"
 #include "base/error.h"
 #include "base/helpers.h"
@@ -25,6 +26,8 @@ constexpr float kMomentum = 0.5;
 constexpr double kInflation = 10;
 constexpr double kShrinkingShare = 0.7;
 
+// The chords' share in the slopes of a full step. It shrinks with the step.
+constexpr double kChordShare = 0.5;
 // From so many multiply-adds a point, threads gain more by sharing a block's products than by emptier blocks.
 constexpr double kWorthSharing = 1e6;
 
@@ -42,6 +45,7 @@ struct Attack {
   std::atomic<bool> ended = false;
 
   bool over() const { return ended || deadline.passed(); }
+  bool has_chords() const { return options.chords && regions.norm == kInfinity && !job.map; }
   double multiply_adds() const { return graph.traits(graph.last()).multiply_adds; }
   // A sweep for every neuron of a network of ImageNet's size would take hours.
   bool is_guided() const {
@@ -89,7 +93,9 @@ class Attacker {
         by_latent_(offset(width, size_)),
         by_input_(attack.job.map ? offset(width, inputs_) : 0),
         y_(attack.graph.output_size()),
-        gradient_(y_.size()) {}
+        gradient_(y_.size()) {
+    if (attack.has_chords()) chords_.emplace(attack.graph, attack.weights);
+  }
 
   void run() {
     while (fill_lanes()) {
@@ -249,7 +255,20 @@ class Attacker {
     return !lane.finished && !run_ends;
   }
 
+  void follow(Chords& chords) {
+    std::vector<const Feasible*> boxes;
+    std::vector<float> shares;
+    for (const Lane& lane : std::span(lanes_).first(active_)) {
+      boxes.push_back(&lane.region);
+      shares.push_back(static_cast<float>(kChordShare * lane.rate / attack_.options.rate));
+    }
+    if (bounded_ != samples_) chords.bound(boxes, attack_.control);
+    bounded_ = samples_;
+    chords.blend(shares, evaluator_);
+  }
+
   void backward(const Pullback& pullback) {
+    if (chords_) follow(*chords_);
     evaluator_.backward();
     transpose(inputs_, active_, evaluator_.gradients(0), evaluator_.lanes(),
               (pullback ? by_input_ : by_latent_).data(), inputs_);
@@ -282,10 +301,11 @@ class Attacker {
   Evaluator<float> evaluator_;
   std::vector<Lane> lanes_;
   int active_ = 0;
-  std::vector<std::int64_t> samples_;
+  std::vector<std::int64_t> samples_, bounded_;  // in the lanes, and in those of the chords
   std::vector<float> by_latent_, by_input_;  // (lane, ...): points on the way in, gradients on the way out
   std::vector<double> y_, gradient_;
   std::optional<Engine<float>> engine_;
+  std::optional<Chords> chords_;
   Rows guards_;
   RowBounds bounds_;
 };
@@ -299,9 +319,11 @@ void attack_all(const Graph& graph, const Weights<float>& weights, const Regions
   require(options.steps >= 0 && options.restarts >= 0, "steps and restarts must not be negative");
   require(options.threads > 0, "threads must be at least 1");
   Attack attack{graph, weights, regions, objective, options, job, control};
-  const int widest = points_per_block<float>(graph);
-  // A lane holds a value, a derivative and a gradient of every neuron.
-  const double affordable = options.bytes / (3.0 * sizeof(float) * graph.neuron_count() * widest);
+  int widest = points_per_block<float>(graph);
+  if (attack.has_chords()) widest = std::min(widest, IntervalBatch<float>::max_samples());
+  // A lane holds a value, a derivative and a gradient of every neuron, and for chords its interval twice.
+  const double numbers = attack.has_chords() ? 7 : 3;
+  const double affordable = options.bytes / (numbers * sizeof(float) * graph.neuron_count() * widest);
   const auto most = static_cast<std::int64_t>(std::clamp<double>(affordable, 1, options.threads));
   const bool shares = !attack.is_guided() && attack.multiply_adds() >= kWorthSharing;
   const int least = shares ? kernels<float>().vector_lanes : 1;

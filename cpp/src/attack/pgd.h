@@ -38,7 +38,8 @@ struct AttackOptions {
   double seconds = kInfinity;  // after which every sample keeps its best point so far
   double bytes = 2e9;          // for the threads' blocks of points, though one block always runs
   StepRule rule = StepRule::kAdaptive;
-  double rate = 1;  // of a run's first step, where 1 leads from the centre to the boundary
+  double rate = 1;      // of a run's first step, where 1 leads from the centre to the boundary
+  bool chords = false;  // whether steps through a box also follow those of attack/chords.h
 };
 
 struct AttackJob {

@@ -29,6 +29,7 @@ class Evaluator {
   // A layer's x. Fill layer 0 before forward().
   T* values(int layer) { return layers_[layer].values.data(); }
   void forward(bool keep_derivatives = false);
+  T* derivatives(int layer) { return layers_[layer].derivatives.data(); }
 
   // Fill the last layer with the gradient by the output before backward(), which needs the derivatives.
   // Afterwards a layer holds the gradient by its z, and layer 0, if asked for, that by the input.

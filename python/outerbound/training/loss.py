@@ -46,7 +46,7 @@ def robust_loss(
     regions, classes = samples_for(parameters, region, labels)
     points, share = None, bound_share if method == "mtl-ibp" else 1.0
     if method != BOUNDS[method]:
-        options = attack_options(steps, seed, thread_count(threads))
+        options = attack_options(steps, seed, thread_count(threads), share > 0)
         worst = worst_points(parameters, options, classes, np.arange(len(classes)), regions)
         if method == "mtl-ibp":
             points = as_points(worst)
@@ -70,8 +70,8 @@ def as_points(rows: Samples) -> _core.Regions:
     return _core.Regions.boxes(rows, rows)
 
 
-def attack_options(steps: int, seed: int, threads: int) -> _core.AttackOptions:
-    return _core.AttackOptions(
+def attack_options(steps: int, seed: int, threads: int, is_bounded: bool) -> _core.AttackOptions:
+    options = _core.AttackOptions(
         steps=steps,
         restarts=0,
         random_start=True,
@@ -80,6 +80,11 @@ def attack_options(steps: int, seed: int, threads: int) -> _core.AttackOptions:
         seed=seed,
         threads=threads,
     )
+    # A step across the whole box reaches a corner at once. Without a bound in the loss it is plain PGD,
+    # since a network would learn to foil so long a step and nothing else.
+    if is_bounded:
+        options.chords, options.rate = True, 2
+    return options
 
 
 def worst_points(

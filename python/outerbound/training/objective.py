@@ -36,7 +36,9 @@ class Objective:
     ) -> None:
         self.parameters, self.threat, self.labels, self.settings = parameters, threat, labels, settings
         self.rows = parameters.start._flatten(threat.x)
-        self._attack = attack_options(settings.attack_steps, settings.seed, threads)
+        self._attack = attack_options(
+            settings.attack_steps, settings.seed, threads, settings.bounded_share() > 0
+        )
         self._bound = BOUNDS.get(settings.method, "")
         if self._bound:
             ends_of(threat.balls(np.arange(1), None), settings.method)  # What does not fit is refused first.
