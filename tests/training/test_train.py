@@ -59,6 +59,7 @@ def test_robust_training_beats_standard_training(trained, method):
         ("dense-8-8", "tanh"),
         ("dense", "sigmoid"),
         ("cnn5", "gelu"),
+        ("cnn5-tiny", "relu"),
         ("cnn5-slim", "relu"),
         ("cnn7", "relu"),
         *(("cnn3", f) for f in ("softplus", "elu", "gelu-tanh", "silu", "mish", "hard-swish")),

@@ -11,7 +11,7 @@ from outerbound.models.network import Network
 from outerbound.training.normalisation import with_normalisations
 
 # These have batch normalisation and Shi et al.'s first weights, unless told otherwise.
-NORMALISED = ("cnn3", "cnn4", "cnn5-slim", "cnn5", "cnn7")
+NORMALISED = ("cnn3", "cnn4", "cnn5-tiny", "cnn5-slim", "cnn5", "cnn7")
 ARCHITECTURES = ("conv-small", "conv-large", "resnet-small", *NORMALISED, "dense-WIDTH-WIDTH-...")
 ACTIVATIONS: dict[str, Any] = {
     "relu": "relu",
@@ -75,6 +75,9 @@ def _convolutions(name: str, stack: "_Stack", f: Any) -> tuple[list[Any], list[i
         return [stack.same(32), f, stack.halving(32), f, stack.same(64), f, stack.halving(64), f], [512, 512]
     if name == "cnn3":
         return [stack.convolution(16, 5, 2), f, stack.halving(32), f], []
+    if name == "cnn5-tiny":
+        first = [stack.convolution(4, 1, 1), f, stack.convolution(32, 3, 2), f]
+        return [*first, stack.convolution(64, 3, 2), f], [256]
     if name == "cnn5-slim":
         return [stack.same(8), f, stack.halving(32), f, stack.halving(64), f], [256]
     if name == "cnn5":
