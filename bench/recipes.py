@@ -27,7 +27,7 @@ RECIPES = {
     "fashion-0.1": (
         "fashion-mnist",
         "0.1",
-        f"{SMALL} cnn5-tiny --learning-rate 0.008 --ramp 0.06 {MIXED} 0.03 --attack-steps 2 --epochs 44",
+        f"{SMALL} cnn5-tiny --learning-rate 0.008 --ramp 0.15 {MIXED} 0.03 --attack-steps 2 --epochs 16",
     ),
     "cifar10-2": ("cifar10", "2/255", f"{LARGE} {MIXED} 0.01 --attack-steps 8 --l1 3e-6 --epochs 160"),
     "cifar10-8": ("cifar10", "8/255", f"{LARGE} {MIXED} 0.5 --attack-steps 1 --ramp 0.3 --epochs 260"),

@@ -24,7 +24,7 @@ def milliseconds(name: str, method: str, batch: int, threads: int) -> float:
 
 
 def main(threads: int) -> None:
-    for name, method in (("cnn5-slim", "mtl-ibp"), ("cnn7", "ibp"), ("cnn7", "pgd")):
+    for name, method in (("cnn5-slim", "mtl-ibp"), ("cnn7", "ibp")):
         for batch in (128, 16):
             runs = [[milliseconds(name, method, batch, n) for n in (1, threads)] for _ in range(RUNS)]
             one, many = np.min(runs, axis=0)
